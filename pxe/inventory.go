@@ -1,0 +1,49 @@
+package pxe
+
+import (
+	"io"
+	"net"
+	"net/netip"
+)
+
+// Inventory knows the machines that may be answered, and hears how their
+// boots go. Its methods are called concurrently and must not block.
+type Inventory interface {
+	ByMAC(net.HardwareAddr) (Machine, bool)
+	ByIP(netip.Addr) (Machine, bool)
+	// Observe reports a step of the named machine's boot. For Stranger, name
+	// is empty and detail is the MAC.
+	Observe(name string, step Step, detail string)
+}
+
+// Machine is a known computer with a fixed address.
+type Machine struct {
+	Name string
+	IP   netip.Addr
+	Boot *Boot // nil: it gets its address, but no loader or script
+}
+
+// Boot is the Linux system that a machine should start. Anyone at the
+// machine's address can read it, so it must hold no secret.
+type Boot struct {
+	Args           []string
+	Kernel, Initrd File
+}
+
+// File is content to serve. Open is called once for each download.
+type File struct {
+	Size int64
+	Open func() (io.ReadCloser, error)
+}
+
+// Step is something that was seen of a boot.
+type Step string
+
+// The steps of a boot in order, then the two ways for one not to begin.
+const (
+	Offered     Step = "offer"       // firmware or iPXE was offered an address
+	Loader      Step = "loader"      // the whole loader was sent
+	Kernel      Step = "kernel"      // the whole kernel was sent
+	Stranger    Step = "stranger"    // an unknown MAC asked for an address
+	Unsupported Step = "unsupported" // we have no loader for this firmware
+)

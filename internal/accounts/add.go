@@ -1,0 +1,148 @@
+package accounts
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+)
+
+const noLogin = "/usr/sbin/nologin"
+
+var (
+	// plainName is safe in a path, passwd and sudoers, and has no "+", which
+	// in a login separates the user from the node.
+	plainName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}$`)
+	// portableName is what we ask of the accounts that we create.
+	portableName = regexp.MustCompile(`^[a-z_][a-z0-9_.-]{0,31}$`)
+)
+
+// EnsureGroup creates Group if it is absent. Its gid is an ordinary one,
+// because images hand out the system range to their own packages.
+func EnsureGroup(ctx context.Context) error {
+	groups, err := lookupGroups(ctx, Group)
+	if err != nil || len(groups) > 0 {
+		return err
+	}
+	_, err = run(ctx, "groupadd", Group)
+	return err
+}
+
+// EnsureService returns the system account of that name, and creates it, with
+// no home and no shell, if it is absent.
+func EnsureService(ctx context.Context, name string) (User, error) {
+	if !portableName.MatchString(name) {
+		return User{}, errBadName(name)
+	}
+	u, found, err := findUser(ctx, name)
+	switch {
+	case err != nil:
+		return User{}, err
+	case !found:
+		return createUser(ctx, name, "--system", "--home-dir", "/nonexistent")
+	case u.UID == 0 || !isSystem(u.UID):
+		return User{}, fmt.Errorf("the account %s (uid %d) is not a service's; rename it with `usermod --login`", name, u.UID)
+	}
+	return u, nil
+}
+
+// Add makes name a cluster user who logs in with the keys in keyFile, and
+// creates the account if there is none. Adding someone again adds their new keys.
+func Add(ctx context.Context, name string, keyFile []byte, homes string) (User, error) {
+	if !plainName.MatchString(name) {
+		return User{}, errBadName(name)
+	}
+	keys, err := parseKeyFile(keyFile)
+	if err != nil {
+		return User{}, err
+	}
+	u, found, err := findUser(ctx, name)
+	if err != nil {
+		return User{}, err
+	}
+	if found {
+		return addExisting(ctx, u, keys, homes)
+	}
+	return addNew(ctx, name, keys, homes)
+}
+
+func addExisting(ctx context.Context, u User, keys []authorizedKey, homes string) (User, error) {
+	if isSystem(u.UID) {
+		return User{}, fmt.Errorf("%s is a system account (uid %d) and cannot use the cluster; choose another name", u.Name, u.UID)
+	}
+	return enrol(ctx, u, keys, homes)
+}
+
+func addNew(ctx context.Context, name string, keys []authorizedKey, homes string) (User, error) {
+	home := filepath.Join(homes, name)
+	if err := checkNew(name, home); err != nil {
+		return User{}, err
+	}
+	created, err := createUser(ctx, name, "--home-dir", home)
+	if err != nil {
+		return User{}, err
+	}
+	u, err := enrol(ctx, created, keys, homes)
+	if err != nil {
+		_, undo := run(context.WithoutCancel(ctx), "userdel", name)
+		return User{}, errors.Join(err, undo, removeHome(created, home))
+	}
+	return u, nil
+}
+
+func checkNew(name, home string) error {
+	if !portableName.MatchString(name) {
+		return errBadName(name)
+	}
+	// An account gets a group of its own name, and these groups carry rights.
+	if name == Group || slices.Contains(AdminGroups, name) {
+		return fmt.Errorf("%s is the name of a group with special rights; choose another name", name)
+	}
+	if _, err := os.Lstat(home); err == nil {
+		return fmt.Errorf("%s exists but the account %s does not; move it away, or first create the account with its owner's uid (`useradd --uid`)", home, name)
+	}
+	return nil
+}
+
+func errBadName(name string) error {
+	return fmt.Errorf("%.80q cannot be a user name; use up to 32 of a-z, 0-9, '_', '.' and '-', starting with a letter", name)
+}
+
+// createUser is not cut short by ctx: half an account would be left behind.
+func createUser(ctx context.Context, name string, flags ...string) (User, error) {
+	ctx = context.WithoutCancel(ctx)
+	flags = append(flags, "--no-create-home", "--user-group", "--shell", noLogin, name)
+	if _, err := run(ctx, "useradd", flags...); err != nil {
+		return User{}, err
+	}
+	u, found, err := findUser(ctx, name)
+	if err == nil && !found {
+		err = fmt.Errorf("created %s, but getent does not find it; check /etc/nsswitch.conf", name)
+	}
+	return u, err
+}
+
+// enrol joins Group last, so that nobody is a member without a home and keys.
+func enrol(ctx context.Context, u User, keys []authorizedKey, homes string) (User, error) {
+	if err := EnsureGroup(ctx); err != nil {
+		return User{}, err
+	}
+	if err := EnsureHome(u, homes); err != nil {
+		return User{}, err
+	}
+	if err := asOwner(u, func() error { return appendKeys(u, keys) }); err != nil {
+		return User{}, fmt.Errorf("saving the keys of %s: %w", u.Name, err)
+	}
+	roles, err := lookupGroups(ctx, append([]string{Group}, AdminGroups...)...)
+	if err != nil {
+		return User{}, err
+	}
+	u.Admin = inAny(u, roles, AdminGroups...)
+	if !inAny(u, roles, Group) {
+		_, err = run(ctx, "usermod", "--append", "--groups", Group, u.Name)
+	}
+	return u, err
+}

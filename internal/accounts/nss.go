@@ -1,0 +1,113 @@
+package accounts
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"strconv"
+	"strings"
+)
+
+// A static binary cannot load NSS modules, so every lookup goes through getent.
+
+func listUsers(ctx context.Context) ([]User, error) {
+	out, err := run(ctx, "getent", "passwd")
+	return parseUsers(out), err
+}
+
+func lookupUsers(ctx context.Context, names ...string) ([]User, error) {
+	out, err := getent(ctx, "passwd", names)
+	return parseUsers(out), err
+}
+
+func lookupGroups(ctx context.Context, namesOrGIDs ...string) ([]UnixGroup, error) {
+	out, err := getent(ctx, "group", namesOrGIDs)
+	return parseGroups(out), err
+}
+
+// lookupGIDs returns the gids of the users' supplementary groups.
+func lookupGIDs(ctx context.Context, names ...string) ([]string, error) {
+	out, err := getent(ctx, "initgroups", names)
+	var gids []string
+	for field := range strings.FieldsSeq(out) {
+		if _, ok := parseID(field); ok {
+			gids = append(gids, field)
+		}
+	}
+	return gids, err
+}
+
+func findUser(ctx context.Context, name string) (u User, found bool, err error) {
+	users, err := lookupUsers(ctx, name)
+	if err != nil || len(users) == 0 {
+		return User{}, false, err
+	}
+	if users[0].Name != name {
+		return User{}, false, fmt.Errorf("%q stands for the account %q; use that name", name, users[0].Name)
+	}
+	return users[0], true, nil
+}
+
+// getent returns the entries that exist for keys.
+func getent(ctx context.Context, database string, keys []string) (string, error) {
+	if len(keys) == 0 {
+		return "", nil
+	}
+	const someNotFound = 2
+	out, err := run(ctx, "getent", append([]string{"--", database}, keys...)...)
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == someNotFound {
+		return out, nil
+	}
+	return out, err
+}
+
+func run(ctx context.Context, program string, args ...string) (string, error) {
+	out, err := exec.CommandContext(ctx, program, args...).Output()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		return string(out), fmt.Errorf("%s failed (%w): %s", program, err, bytes.TrimSpace(exit.Stderr))
+	}
+	if err != nil {
+		return "", fmt.Errorf("running %s: %w", program, err)
+	}
+	return string(out), nil
+}
+
+// parseUsers reads text in the format of passwd(5), skipping other lines.
+func parseUsers(text string) []User {
+	var users []User
+	for line := range strings.SplitSeq(text, "\n") {
+		f := strings.SplitN(line, ":", 7)
+		if len(f) < 7 {
+			continue
+		}
+		uid, okUID := parseID(f[2])
+		gid, okGID := parseID(f[3])
+		if okUID && okGID {
+			users = append(users, User{Name: f[0], UID: uid, GID: gid, Gecos: f[4], Home: f[5], Shell: f[6]})
+		}
+	}
+	return users
+}
+
+// parseGroups reads text in the format of group(5), skipping other lines.
+func parseGroups(text string) []UnixGroup {
+	var groups []UnixGroup
+	for line := range strings.SplitSeq(text, "\n") {
+		f := strings.SplitN(line, ":", 4)
+		if len(f) < 4 {
+			continue
+		}
+		if gid, ok := parseID(f[2]); ok {
+			members := strings.FieldsFunc(f[3], func(r rune) bool { return r == ',' })
+			groups = append(groups, UnixGroup{Name: f[0], GID: gid, Members: members})
+		}
+	}
+	return groups
+}
+
+func parseID(s string) (int, bool) {
+	id, err := strconv.ParseUint(s, 10, 32)
+	return int(id), err == nil
+}

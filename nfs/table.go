@@ -26,10 +26,10 @@ func (e export) options() string {
 }
 
 // metBy reports whether the options in force are as strict as ours. exportfs
-// prints subtree checking only when it is off.
+// mentions secure and subtree_check only when they are off.
 func (e export) metBy(options []string) bool {
 	has := func(option string) bool { return slices.Contains(options, option) }
-	return has("rw") && has("secure") && has("root_squash") && (e.ownFS || !has("no_subtree_check"))
+	return has("rw") && !has("insecure") && has("root_squash") && (e.ownFS || !has("no_subtree_check"))
 }
 
 // render writes a line for each client, so that none can lack a host, which

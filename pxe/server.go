@@ -126,17 +126,16 @@ func (s *Server) Close() error {
 // runUntil runs serve until it fails or ctx ends, and waits for stop, which
 // must make it return.
 func runUntil(ctx context.Context, service string, serve func() error, stop func()) error {
-	done := make(chan error, 1)
-	go func() { done <- serve() }()
-	select {
-	case err := <-done:
-		stop()
+	stopped := make(chan struct{})
+	serving, cancel := context.WithCancel(ctx)
+	context.AfterFunc(serving, func() { stop(); close(stopped) })
+	err := serve()
+	cancel()
+	<-stopped
+	if err != nil && ctx.Err() == nil {
 		return fmt.Errorf("serving %s: %w", service, err)
-	case <-ctx.Done():
-		stop()
-		<-done
-		return nil
 	}
+	return nil
 }
 
 // booting finds the machine at ip, if it has something to boot.

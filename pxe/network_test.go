@@ -1,0 +1,163 @@
+package pxe
+
+import (
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/netip"
+	"os/exec"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	namespace "github.com/vishvananda/netns"
+
+	"bastionctl/test/netns"
+)
+
+func TestMain(m *testing.M) { netns.Main(m) }
+
+const patience = 30 * time.Second
+
+var (
+	address     = netip.MustParsePrefix("10.20.0.1/22")
+	nodeIP      = netip.MustParseAddr("10.20.0.11")
+	nodeMAC     = net.HardwareAddr{0x52, 0x54, 0, 0, 0, 1}
+	strangerMAC = net.HardwareAddr{0x52, 0x54, 0, 0, 0, 2}
+)
+
+// The host "node" is on the cluster's cable, where it also holds an unknown
+// address. The host "outside" is on the uplink, and routes through us.
+const wiring = `
+ip netns add node
+ip link add lan type veth peer name eth0 address 52:54:00:00:00:01 netns node
+ip address add 172.16.0.1/24 dev lan
+ip address add 10.20.0.1/22 dev lan
+ip link set lan up
+ip -n node address add 10.20.0.11/22 dev eth0
+ip -n node address add 10.20.0.99/22 dev eth0
+ip -n node link set eth0 up
+ip netns add outside
+ip link add wan type veth peer name eth0 netns outside
+ip address add 192.0.2.1/24 dev wan
+ip link set wan up
+ip -n outside address add 192.0.2.2/24 dev eth0
+ip -n outside link set eth0 up
+ip -n outside route add default via 192.0.2.1
+`
+
+func wire(t *testing.T) {
+	t.Helper()
+	sh(t, wiring)
+	t.Cleanup(func() { sh(t, "ip link delete lan; ip link delete wan; ip -all netns delete") })
+}
+
+func sh(t *testing.T, script string) string {
+	t.Helper()
+	out, err := exec.Command("sh", "-ec", script).CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v: %s", script, err, out)
+	}
+	return string(out)
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// on runs f in a host's namespace. Sockets that f opens stay there.
+func on(t *testing.T, host string, f func()) {
+	t.Helper()
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	home, err := namespace.Get()
+	must(t, err)
+	defer home.Close()
+	away, err := namespace.GetFromName(host)
+	must(t, err)
+	defer away.Close()
+	must(t, namespace.Set(away))
+	defer func() { must(t, namespace.Set(home)) }()
+	f()
+}
+
+// udpOn opens a socket on a host.
+func udpOn(t *testing.T, host, addr string) (conn net.PacketConn) {
+	t.Helper()
+	var err error
+	on(t, host, func() { conn, err = onDevice("eth0").ListenPacket(t.Context(), "udp4", addr) })
+	must(t, err)
+	t.Cleanup(func() { conn.Close() })
+	must(t, conn.SetDeadline(time.Now().Add(patience)))
+	return conn
+}
+
+func send(t *testing.T, conn net.PacketConn, to string, packet []byte) {
+	t.Helper()
+	_, err := conn.WriteTo(packet, net.UDPAddrFromAddrPort(netip.MustParseAddrPort(to)))
+	must(t, err)
+}
+
+func receive(t *testing.T, conn net.PacketConn) (packet []byte, from string) {
+	t.Helper()
+	packet = make([]byte, 2048)
+	n, addr, err := conn.ReadFrom(packet)
+	must(t, err)
+	return packet[:n], addr.String()
+}
+
+// oneMachine is an inventory of gpu01.
+type oneMachine struct {
+	machine Machine
+	steps   chan string
+}
+
+func (o *oneMachine) ByMAC(mac net.HardwareAddr) (Machine, bool) {
+	return o.machine, mac.String() == nodeMAC.String()
+}
+
+func (o *oneMachine) ByIP(ip netip.Addr) (Machine, bool) { return o.machine, ip == nodeIP }
+
+func (o *oneMachine) Observe(name string, step Step, detail string) {
+	o.steps <- strings.TrimSpace(fmt.Sprintln(name, step, detail))
+}
+
+// wantSteps waits for steps, and checks that there have been no others.
+func (o *oneMachine) wantSteps(t *testing.T, steps ...string) {
+	t.Helper()
+	for _, want := range steps {
+		select {
+		case got := <-o.steps:
+			if !strings.HasPrefix(got, want) {
+				t.Errorf("observed %q, want %q", got, want)
+			}
+		case <-time.After(patience):
+			t.Fatalf("did not observe %q", want)
+		}
+	}
+	if len(o.steps) > 0 {
+		t.Errorf("also observed %q", <-o.steps)
+	}
+}
+
+// serve runs a server for gpu01 until the test ends.
+func serve(t *testing.T, boot *Boot) *oneMachine {
+	t.Helper()
+	wire(t)
+	inventory := &oneMachine{Machine{"gpu01", nodeIP, boot}, make(chan string, 100)}
+	server, err := Listen(Config{Interface: "lan", Address: address, Inventory: inventory, Log: slog.New(slog.NewTextHandler(t.Output(), nil))})
+	must(t, err)
+	done := make(chan error)
+	go func() { done <- server.Serve(t.Context()) }()
+	t.Cleanup(func() { must(t, <-done) })
+	return inventory
+}
+
+func fileOf(content string) File {
+	return File{int64(len(content)), func() (io.ReadCloser, error) { return io.NopCloser(strings.NewReader(content)), nil }}
+}

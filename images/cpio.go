@@ -1,0 +1,44 @@
+package images
+
+import (
+	"bytes"
+	"fmt"
+	"path"
+
+	"golang.org/x/sys/unix"
+)
+
+// cpio builds an archive in the "newc" format, the one that the kernel unpacks.
+type cpio struct {
+	bytes.Buffer
+	names map[string]bool
+}
+
+func newCPIO() *cpio { return &cpio{names: map[string]bool{".": true}} }
+
+// add adds an entry once, after its directories: the kernel creates none by itself.
+func (c *cpio) add(name string, mode uint32, data []byte) {
+	if c.names[name] {
+		return
+	}
+	c.add(path.Dir(name), unix.S_IFDIR|0o755, nil)
+	c.names[name] = true
+	c.record(name, mode, data)
+}
+
+func (c *cpio) record(name string, mode uint32, data []byte) {
+	c.WriteString("070701")
+	// inode, mode, uid, gid, links, mtime, size, four device numbers, name size, checksum
+	for _, field := range []int{len(c.names), int(mode), 0, 0, 1, 0, len(data), 0, 0, 0, 0, len(name) + 1, 0} {
+		fmt.Fprintf(c, "%08x", field)
+	}
+	for _, part := range [][]byte{[]byte(name + "\x00"), data} {
+		c.Write(part)
+		c.Write(make([]byte, -c.Len()&3))
+	}
+}
+
+func (c *cpio) finish() []byte {
+	c.record("TRAILER!!!", 0, nil)
+	return c.Bytes()
+}

@@ -1,0 +1,198 @@
+package images
+
+import (
+	"archive/tar"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	goerofs "github.com/erofs/go-erofs"
+	"github.com/google/renameio/v2"
+
+	"bastionctl/images/erofs"
+)
+
+// Draft is an image that has passed its checks but is not yet in the store.
+type Draft struct {
+	ID       Hash
+	Manifest *Manifest
+
+	store   *Store
+	dir     string // the pieces that the store lacks
+	encoded []byte
+}
+
+// Import reads a tar archive of a root file system. Nothing is unpacked, so no
+// entry can touch the bastion's own files. The caller must Close the draft.
+func (s *Store) Import(ctx context.Context, archive io.Reader) (*Draft, error) {
+	dir, err := os.MkdirTemp(filepath.Join(s.dir, "incoming"), "")
+	if err != nil {
+		return nil, err
+	}
+	d := &Draft{store: s, dir: dir, Manifest: &Manifest{Format: manifestFormat}}
+	if err := d.fill(ctx, archive); err != nil {
+		return nil, errors.Join(err, d.Close())
+	}
+	return d, nil
+}
+
+func (d *Draft) fill(ctx context.Context, archive io.Reader) (err error) {
+	m := d.Manifest
+	if m.Root, err = d.addRoot(ctx, archive); err != nil {
+		return err
+	}
+	root, err := goerofs.Open(append(pieceDirs{d.dir}, d.store.pieces...).open(m.Root))
+	if err != nil {
+		return err
+	}
+	kernel, err := check(root)
+	if err != nil {
+		return err
+	}
+	m.KernelVersion = kernel.version
+	if m.Kernel, err = d.add(ctx, func(c *cutter) error { return copyFile(c, root, kernel.file) }); err != nil {
+		return err
+	}
+	if m.Initramfs, err = d.add(ctx, func(c *cutter) error { return writeInitramfs(c, root, kernel.modules) }); err != nil {
+		return err
+	}
+	d.encoded, err = json.Marshal(m)
+	d.ID = sha256.Sum256(d.encoded)
+	return err
+}
+
+func (d *Draft) add(ctx context.Context, write func(*cutter) error) (Blob, error) {
+	c := newCutter(ctx, d.keep)
+	writeErr := write(c)
+	blob, err := c.finish()
+	if err != nil {
+		return nil, fmt.Errorf("storing the image: %w", err)
+	}
+	return blob, writeErr
+}
+
+// keep stores a piece unless the store has it whole, so importing an image
+// again repairs it.
+func (d *Draft) keep(piece Piece, data []byte) error {
+	scratch := buffers.Get().(*buffer)
+	defer buffers.Put(scratch)
+	if d.store.pieces.holds(piece.Hash, data, scratch) {
+		return nil
+	}
+	f, err := os.OpenFile(filepath.Join(d.dir, piece.Hash.String()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if errors.Is(err, os.ErrExist) {
+		return nil // the image holds it twice
+	} else if err != nil {
+		return err
+	}
+	_, err = f.Write(encoder().EncodeAll(data, scratch[:0]))
+	return errors.Join(err, f.Close())
+}
+
+func (d *Draft) addRoot(ctx context.Context, archive io.Reader) (Blob, error) {
+	plain, err := decompress(archive)
+	if err != nil {
+		return nil, fmt.Errorf("reading the archive: %w", err)
+	}
+	defer plain.Close()
+	var firstBlock []byte
+	body, err := d.add(ctx, func(c *cutter) (err error) {
+		fs := erofs.NewWriter(c)
+		if err := convert(plain, fs, c); err != nil {
+			return err
+		}
+		c.cut()
+		firstBlock, err = fs.Finish()
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	head := Piece{Hash: sha256.Sum256(firstBlock), Size: len(firstBlock)}
+	return slices.Insert(body, 0, head), d.keep(head, firstBlock)
+}
+
+var errCutShort = errors.New("the archive is cut short: copy or pack it again")
+
+func convert(plain io.Reader, fs *erofs.Writer, c *cutter) error {
+	counted := &countingReader{Reader: plain}
+	entries := tar.NewReader(counted)
+	for first := true; ; first = false {
+		before := counted.n
+		h, err := entries.Next()
+		switch {
+		case first && (err == io.EOF || errors.Is(err, tar.ErrHeader) || errors.Is(err, io.ErrUnexpectedEOF)):
+			return errors.New("this is not a tar archive of a root file system (plain, gzip, xz or zstd)")
+		case err == io.EOF && counted.n-before >= tarBlock:
+			// Checksums and a sender's failure show only at the very end.
+			_, err := io.Copy(io.Discard, plain)
+			return err
+		case err == io.EOF || errors.Is(err, io.ErrUnexpectedEOF):
+			return errCutShort // package tar does not insist on the closing blocks
+		case err != nil:
+			return fmt.Errorf("reading the archive: %w", err)
+		case h.Typeflag == tar.TypeXGlobalHeader || isIdentity(h):
+			continue
+		}
+		err = c.file(path.Clean("/"+h.Name), h.Size, func() error { return fs.Add(h, entries) })
+		if errors.Is(err, io.ErrUnexpectedEOF) {
+			return errCutShort
+		} else if err != nil {
+			return fmt.Errorf("%q in the archive: %w", h.Name, err)
+		}
+	}
+}
+
+const tarBlock = 512
+
+// isIdentity reports whether an entry would make all nodes the same machine.
+func isIdentity(h *tar.Header) bool {
+	private := func(name string) bool {
+		name = path.Clean("/" + name)
+		return strings.HasPrefix(name, "/etc/ssh/ssh_host_") ||
+			name == "/etc/machine-id" || name == "/var/lib/dbus/machine-id" || name == "/var/lib/systemd/random-seed"
+	}
+	return private(h.Name) || h.Typeflag == tar.TypeLink && private(h.Linkname)
+}
+
+type countingReader struct {
+	io.Reader
+	n int64
+}
+
+func (r *countingReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	r.n += int64(n)
+	return n, err
+}
+
+// Commit puts the image in the store, durably.
+func (d *Draft) Commit() error {
+	fresh, err := os.ReadDir(d.dir)
+	if err != nil {
+		return err
+	}
+	if err := syncAll(d.dir); err != nil {
+		return err
+	}
+	for _, piece := range fresh {
+		if err := os.Rename(filepath.Join(d.dir, piece.Name()), filepath.Join(d.store.pieces[0], piece.Name())); err != nil {
+			return err
+		}
+	}
+	if err := renameio.WriteFile(d.store.manifestPath(d.ID), d.encoded, 0o600); err != nil {
+		return err
+	}
+	return syncAll(d.dir)
+}
+
+// Close drops whatever was not committed.
+func (d *Draft) Close() error { return os.RemoveAll(d.dir) }

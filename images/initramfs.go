@@ -1,0 +1,135 @@
+package images
+
+import (
+	"bytes"
+	"debug/elf"
+	"encoding/json"
+	"fmt"
+	"io"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"bastionctl/images/kmod"
+)
+
+// maxBootFile bounds each file that is read into memory for the initramfs.
+const maxBootFile = 128 << 20
+
+// InitArchive returns the bytes to put before an image's initramfs so that
+// binary runs as init. Images hold no init of ours, so an upgrade changes none.
+func InitArchive(binary []byte) []byte {
+	archive := newCPIO()
+	archive.add("init", unix.S_IFREG|0o755, binary)
+	return archive.finish()
+}
+
+// writeInitramfs packs what init needs before it has a root: drivers, and the
+// image's own mkfs and fsck.
+func writeInitramfs(w io.Writer, root fs.FS, modules kmod.Index) error {
+	archive := newCPIO()
+	if err := addModules(archive, root, modules); err != nil {
+		return err
+	}
+	for _, program := range []string{"sbin/mke2fs", "sbin/e2fsck"} {
+		if err := addProgram(archive, root, program); err != nil {
+			return fmt.Errorf("packing /%s: %w", program, err)
+		}
+	}
+	if settings, err := readBootFile(root, "etc/mke2fs.conf"); err == nil {
+		archive.add("etc/mke2fs.conf", unix.S_IFREG|0o644, settings)
+	}
+	_, err := w.Write(encoder().EncodeAll(archive.finish(), nil))
+	return err
+}
+
+func addModules(archive *cpio, root fs.FS, all kmod.Index) error {
+	packed := kmod.Index{}
+	for _, name := range all.LoadOrder(slices.Concat(kmod.Helpers, kmod.Essential, kmod.Drivers)...) {
+		module := all[name]
+		data, err := readBootFile(root, module.File)
+		if err != nil {
+			return fmt.Errorf("packing the module %q: %w", name, err)
+		}
+		module.File = path.Join(path.Dir(kmod.IndexPath), name+".ko")
+		archive.add(module.File, unix.S_IFREG|0o644, data)
+		packed[name] = module
+	}
+	index, err := json.Marshal(packed)
+	archive.add(kmod.IndexPath, unix.S_IFREG|0o644, index)
+	return err
+}
+
+// addProgram adds a program or library, and those that it is linked against.
+func addProgram(archive *cpio, root fs.FS, name string) error {
+	if archive.names[name] {
+		return nil
+	}
+	data, err := readBootFile(root, name)
+	if err != nil {
+		return err
+	}
+	archive.add(name, unix.S_IFREG|0o755, data)
+	needs, err := linkedFiles(data)
+	for _, need := range needs {
+		if err == nil {
+			err = addProgram(archive, root, need)
+		}
+	}
+	return err
+}
+
+func linkedFiles(program []byte) (files []string, err error) {
+	if !bytes.HasPrefix(program, []byte(elf.ELFMAG)) {
+		return nil, nil
+	}
+	f, err := elf.NewFile(bytes.NewReader(program))
+	if err != nil {
+		return nil, err
+	}
+	if f.Machine != elf.EM_X86_64 {
+		return nil, fmt.Errorf("it is built for %s, and nodes are x86-64", f.Machine)
+	}
+	if section := f.Section(".interp"); section != nil {
+		loader, err := section.Data()
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, path.Clean("/" + strings.TrimRight(string(loader), "\x00"))[1:])
+	}
+	libraries, err := f.ImportedLibraries()
+	for _, library := range libraries {
+		files = append(files, path.Join("lib/x86_64-linux-gnu", path.Base(library)))
+	}
+	return files, err
+}
+
+// readBootFile decompresses too, since not every kernel unpacks its own modules.
+func readBootFile(root fs.FS, name string) ([]byte, error) {
+	f, err := root.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	plain, err := decompress(f)
+	if err != nil {
+		return nil, err
+	}
+	defer plain.Close()
+	data, err := io.ReadAll(io.LimitReader(plain, maxBootFile+1))
+	if len(data) > maxBootFile {
+		return nil, fmt.Errorf("%q is larger than %d MiB", name, maxBootFile>>20)
+	}
+	return data, err
+}
+
+func copyFile(w io.Writer, root fs.FS, name string) error {
+	data, err := readBootFile(root, name)
+	if err == nil {
+		_, err = w.Write(data)
+	}
+	return err
+}

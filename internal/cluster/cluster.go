@@ -1,0 +1,179 @@
+// Package cluster holds what is wanted of each node and what is observed of it,
+// and runs the loop that brings the two together. It touches no network itself.
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+
+	"bastionctl/internal/nodeset"
+)
+
+// Options are what a Cluster needs from its surroundings.
+type Options struct {
+	Path    string       // of the store
+	Network netip.Prefix // the bastion's address on the cluster's network
+	Now     func() time.Time
+	Log     *slog.Logger
+}
+
+// Cluster is safe for concurrent use. A method that changes what is wanted has
+// made the change durable by the time it returns.
+type Cluster struct {
+	Options
+	ID      uuid.UUID
+	store   store
+	started time.Time
+
+	naming sync.Mutex // held while an image is stored, which is too slow to hold mu for
+
+	mu         sync.Mutex // guards all below
+	nodes      map[string]*node
+	images     map[string]Image
+	placements map[int]placement // by uid
+	unsaved    []Event           // written with the next change, or by the loop
+	flushed    time.Time
+	strangers  map[string]bool // MACs already told of
+}
+
+// Open loads the cluster from its store, which it creates if need be.
+func Open(options Options) (*Cluster, error) {
+	s, m, err := openStore(options.Path)
+	if err != nil {
+		return nil, err
+	}
+	c := &Cluster{
+		Options: options, ID: m.Cluster, store: s, started: options.Now(),
+		nodes: map[string]*node{}, images: map[string]Image{}, placements: map[int]placement{}, strangers: map[string]bool{},
+	}
+	if err := c.load(); err != nil {
+		return nil, errors.Join(err, s.db.Close())
+	}
+	return c, nil
+}
+
+func (c *Cluster) load() error {
+	nodes, nodesErr := last[Node](c.store, nodeBucket, -1)
+	named, imagesErr := last[Image](c.store, imageBucket, -1)
+	c.adopt(change{nodes: nodes, images: named})
+	for _, n := range c.nodes {
+		if err := c.checkAddress(n.IP); err != nil {
+			return fmt.Errorf("the config's address does not suit the node %s: %w", n.Name, err)
+		}
+		n.state, _ = n.judge(c.started, c.started)
+	}
+	return errors.Join(nodesErr, imagesErr)
+}
+
+// Close saves the last events.
+func (c *Cluster) Close() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return errors.Join(c.flush(), c.store.db.Close())
+}
+
+// commit makes a change durable, and only then visible.
+func (c *Cluster) commit(ch change) error {
+	told := ch.events
+	ch.events = slices.Concat(c.unsaved, told)
+	if err := c.store.write(ch); err != nil {
+		return err
+	}
+	c.unsaved = nil
+	for _, event := range told {
+		c.log(event)
+	}
+	c.adopt(ch)
+	if len(ch.nodes)+len(ch.removed) > 0 {
+		c.nudgeAll()
+	}
+	return nil
+}
+
+func (c *Cluster) adopt(ch change) {
+	for _, record := range ch.nodes {
+		if c.nodes[record.Name] == nil {
+			c.nodes[record.Name] = &node{observed: observed{state: New}}
+		}
+		c.nodes[record.Name].Node = record
+	}
+	for _, name := range ch.removed {
+		delete(c.nodes, name)
+	}
+	for _, image := range ch.images {
+		c.images[image.Name] = image
+	}
+}
+
+func (c *Cluster) sorted() []*node {
+	return slices.SortedFunc(maps.Values(c.nodes), func(a, b *node) int { return nodeset.Compare(a.Name, b.Name) })
+}
+
+// Status is a node as the admin sees it.
+type Status struct {
+	Node
+	State    State
+	Detail   string
+	Warnings []string
+	Users    []int
+}
+
+func (c *Cluster) status(n *node) Status {
+	s := Status{Node: n.Node}
+	s.State, s.Detail = n.judge(c.started, c.Now())
+	if n.link != nil {
+		s.Warnings, s.Users = n.report.Warnings, n.report.Users
+	}
+	return s
+}
+
+// Nodes returns every node, in natural order.
+func (c *Cluster) Nodes() []Status {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var all []Status
+	for _, n := range c.sorted() {
+		all = append(all, c.status(n))
+	}
+	return all
+}
+
+// Find returns the node that matches.
+func (c *Cluster) Find(match func(Node) bool) (Node, bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if n := c.find(match); n != nil {
+		return n.Node, true
+	}
+	return Node{}, false
+}
+
+func (c *Cluster) find(match func(Node) bool) *node {
+	for _, n := range c.nodes {
+		if match(n.Node) {
+			return n
+		}
+	}
+	return nil
+}
+
+func (c *Cluster) selectNodes(expr string) ([]*node, error) {
+	known := map[string][]string{}
+	for name := range c.nodes {
+		known[name] = nil
+	}
+	names, err := nodeset.Select(expr, known)
+	var selected []*node
+	for _, name := range names {
+		selected = append(selected, c.nodes[name])
+	}
+	return selected, err
+}

@@ -1,0 +1,70 @@
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+var imageName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
+
+// CheckImageName refuses what cannot name an image.
+func CheckImageName(name string) error {
+	if !imageName.MatchString(name) || name == "previous" {
+		return fmt.Errorf("%q cannot name an image: use up to 63 letters, digits, dots, hyphens and underscores, and not \"previous\"", name)
+	}
+	return nil
+}
+
+// AddImage names an image, calling store once the name is known to be free. A
+// name never changes its meaning, so nodes that show the same name run the same bytes.
+func (c *Cluster) AddImage(image Image, store func() error) (Image, error) {
+	c.naming.Lock()
+	defer c.naming.Unlock()
+	c.mu.Lock()
+	old, exists := c.images[image.Name]
+	c.mu.Unlock()
+	if exists && old.ID != image.ID {
+		return Image{}, fmt.Errorf("a different image is already named %s: choose another with --name", image.Name)
+	}
+	if err := store(); err != nil || exists {
+		return old, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	image.Added = c.Now()
+	return image, c.commit(change{images: []Image{image}, events: []Event{c.event("", "image", "%s added, with kernel %s", image.Name, plain(image.Kernel))}})
+}
+
+// Images returns every image, oldest first.
+func (c *Cluster) Images() []Image {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.SortedFunc(maps.Values(c.images), func(a, b Image) int { return a.Added.Compare(b.Added) })
+}
+
+// imageFor returns the image named, or else the one the node has, or the only one there is.
+func (c *Cluster) imageFor(n Node, name string) (Image, error) {
+	names := slices.Sorted(maps.Keys(c.images))
+	switch {
+	case len(names) == 0:
+		return Image{}, errors.New("there is no image yet: bastionctl image build")
+	case name != "":
+	case n.Good.Number > 0:
+		name = n.Good.ImageName
+	case n.Order.Number > 0:
+		name = n.Order.ImageName
+	case len(names) == 1:
+		name = names[0]
+	default:
+		return Image{}, fmt.Errorf("%s has no image yet: choose one with --image (%s)", n.Name, strings.Join(names, ", "))
+	}
+	image, ok := c.images[name]
+	if !ok {
+		return Image{}, fmt.Errorf("no image is named %q: there are %s", name, strings.Join(names, ", "))
+	}
+	return image, nil
+}

@@ -1,0 +1,108 @@
+package cluster
+
+import (
+	"context"
+	"time"
+
+	"bastionctl/power"
+)
+
+const (
+	tick = 100 * time.Millisecond
+	// rejoin gives running nodes time to find a restarted daemon before it wakes them.
+	rejoin = 5 * time.Second
+)
+
+// Run wakes the nodes that should be on and are not heard from, until ctx ends.
+func (c *Cluster) Run(ctx context.Context, wake func(Node) error) {
+	ticker := time.NewTicker(tick)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		if n, due := c.step(); due {
+			if err := wake(n); err != nil {
+				c.Log.Error("waking failed", "node", n.Name, "error", err)
+			}
+		}
+	}
+}
+
+// step notes what time has changed, and returns the node to wake next. One a
+// tick keeps a rack's power supplies from all starting in the same instant.
+func (c *Cluster) step() (next Node, due bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := c.Now()
+	var longest *node
+	for _, n := range c.nodes {
+		c.tellState(n)
+		if n.needsWaking(c.started, now) && (longest == nil || n.nextWake.Before(longest.nextWake)) {
+			longest = n
+		}
+	}
+	if n := longest; n != nil {
+		c.countWake(n)
+		next, due, n.nextWake = n.Node, true, now.Add(power.Backoff(max(n.wakes, 1)))
+	}
+	if now.Sub(c.flushed) >= time.Second {
+		c.flushed = now
+		if err := c.flush(); err != nil {
+			c.Log.Error("events are kept in memory for now", "error", err)
+		}
+	}
+	return next, due
+}
+
+// countWake leaves out the calls to a node that seems to be booting. They are
+// sent only in case its power failed again.
+func (c *Cluster) countWake(n *node) {
+	if n.state == Booting {
+		return
+	}
+	if n.wakes++; n.wakes == 1 {
+		c.tell(n.Name, "waking", "by Wake-on-LAN, until it answers")
+	}
+}
+
+func (n *node) needsWaking(started, now time.Time) bool {
+	mayBeRunning := n.Key != nil && now.Sub(started) < rejoin
+	return n.link == nil && n.wantedOn() && !mayBeRunning && !now.Before(n.nextWake)
+}
+
+// Sign records a step of a node's boot, as seen from outside.
+func (c *Cluster) Sign(name, kind, text string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if n := c.nodes[name]; n != nil {
+		c.sign(n, kind, plain(text))
+	}
+}
+
+// sign ignores a linked node: its users could otherwise fill the record by
+// asking for boot files, and its own reports say more.
+func (c *Cluster) sign(n *node, kind, text string) {
+	if n.link != nil {
+		return
+	}
+	if text != n.sign {
+		c.tell(n.Name, kind, "%s", text)
+	}
+	n.sign, n.signTime = text, c.Now()
+	c.tellState(n)
+}
+
+const maxStrangers = 256
+
+// Stranger records, once, that an unknown machine asked for an address.
+func (c *Cluster) Stranger(mac string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.strangers[mac] && len(c.strangers) < maxStrangers {
+		c.strangers[mac] = true
+		c.tell("", "stranger", "ignored %s: if it is a node, bastionctl node add NAME --mac %[1]s", plain(mac))
+	}
+}

@@ -1,0 +1,75 @@
+package cluster
+
+import (
+	"crypto/ed25519"
+	"net/netip"
+	"time"
+
+	"github.com/google/uuid"
+
+	"bastionctl/images"
+	"bastionctl/internal/wire"
+)
+
+// Node is what is stored about a compute server.
+type Node struct {
+	Name string            `json:"name"`
+	ID   uuid.UUID         `json:"id"`
+	MACs []string          `json:"macs"`
+	IP   netip.Addr        `json:"ip"`
+	Key  ed25519.PublicKey `json:"key,omitempty"` // set by enrolment
+
+	Order   wire.Order `json:"order,omitzero"` // the latest
+	Failure string     `json:"failure,omitempty"`
+	Good    wire.Order `json:"good,omitzero"` // the latest that made the node ready
+}
+
+// OrderOpen reports whether the latest order has neither succeeded nor failed.
+func (n Node) OrderOpen() bool { return n.Order.Number > n.Good.Number && n.Failure == "" }
+
+// BootImage returns the image whose kernel the network serves. It is the one
+// known to work where there is one: init records a trial before it tries another.
+func (n Node) BootImage() images.Hash {
+	if n.Good.Number > 0 && n.Key != nil {
+		return n.Good.Image
+	}
+	return n.Order.Image
+}
+
+func (n Node) wantedOn() bool { return n.OrderOpen() || n.Good.Number > 0 }
+
+// Image gives a name to an image in the store.
+type Image struct {
+	Name   string      `json:"name"`
+	ID     images.Hash `json:"id"`
+	Kernel string      `json:"kernel"`
+	Size   int64       `json:"size"`
+	Added  time.Time   `json:"added"`
+}
+
+// Event is something that happened.
+type Event struct {
+	Time time.Time `json:"time"`
+	Node string    `json:"node,omitempty"`
+	Kind string    `json:"kind"`
+	Text string    `json:"text"`
+}
+
+// observed is what this run of the daemon has seen of a node.
+type observed struct {
+	link   *Link
+	report wire.Report // the last, which outlives its link
+
+	// The last sign of a node that has no link but is on its way.
+	sign     string
+	signTime time.Time
+
+	state    State // as last told in an event
+	wakes    int
+	nextWake time.Time
+}
+
+type node struct {
+	Node
+	observed
+}

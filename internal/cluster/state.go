@@ -1,0 +1,107 @@
+package cluster
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"bastionctl/internal/wire"
+)
+
+// State is a node's condition in one word.
+type State string
+
+// A node takes logins when it is Ready or Updating.
+const (
+	New        State = "new"        // never given an image
+	Unknown    State = "unknown"    // not heard from since the daemon started, moments ago
+	Down       State = "down"       // wanted, but silent
+	Booting    State = "booting"    // between firmware and the agent
+	Installing State = "installing" // init is carrying out an order
+	Unhealthy  State = "unhealthy"  // running, but not fit for logins
+	Ready      State = "ready"
+	Updating   State = "updating" // fetching the next image while it works
+	Draining   State = "draining" // about to restart
+	Failed     State = "failed"   // its first order failed, so it has no image to run
+)
+
+func (s State) takesLogins() bool { return s == Ready || s == Updating }
+
+// bootPatience is how long one sign of booting is believed.
+const bootPatience = 5 * time.Minute
+
+// judge returns a node's state and the detail that explains it.
+func (n *node) judge(started, now time.Time) (State, string) {
+	switch {
+	case n.link != nil && n.drained():
+		return Draining, "logins stopped, to restart into " + n.Order.ImageName
+	case n.link != nil && n.report.Stage == wire.Running:
+		return n.judgeRunning()
+	case n.Order.Number == 0:
+		return New, "no image yet: bastionctl reimage " + n.Name
+	case !n.wantedOn():
+		return Failed, ""
+	case n.link != nil && n.report.Stage == wire.Restarting:
+		return Draining, "restarting"
+	case n.link != nil && n.fetching():
+		return Installing, describeFetch(n.Order, n.report.Fetch)
+	case n.link != nil:
+		return Booting, describeStage(n.report)
+	case now.Sub(n.signTime) < bootPatience:
+		return Booting, n.sign
+	case n.wakes == 0 && now.Sub(started) < wire.Silence:
+		return Unknown, "waiting for it to report"
+	case n.wakes == 0:
+		return Down, "not answering"
+	default:
+		return Down, fmt.Sprintf("not answering; wake-up call %d sent", n.wakes)
+	}
+}
+
+func (n *node) judgeRunning() (State, string) {
+	switch {
+	case len(n.report.Problems) > 0:
+		return Unhealthy, describeStage(n.report)
+	case n.OrderOpen():
+		return Updating, describeFetch(n.Order, n.report.Fetch)
+	default:
+		return Ready, ""
+	}
+}
+
+func (n *node) fetching() bool {
+	return n.OrderOpen() && n.report.Stage == wire.Preparing && n.report.Fetch.Order == n.Order.Number
+}
+
+// drained reports whether the node has the ordered image and may restart into it.
+func (n *node) drained() bool {
+	fetch := n.report.Fetch
+	working := n.report.Running.Number != 0 && n.report.Running.Number != n.Order.Number
+	return working && n.OrderOpen() && fetch.Order == n.Order.Number && fetch.Done
+}
+
+func describeStage(r wire.Report) string {
+	switch {
+	case len(r.Problems) > 0:
+		return strings.Join(r.Problems, "; ")
+	case r.Stage == wire.Restarting:
+		return "restarting"
+	case r.Stage == wire.Starting:
+		return "starting " + r.Running.ImageName
+	default:
+		return "init is running"
+	}
+}
+
+func describeFetch(order wire.Order, fetch wire.Fetch) string {
+	switch progress := fetch.Progress; {
+	case fetch.Order != order.Number:
+		return "fetching " + order.ImageName
+	case fetch.Done:
+		return "making the disk bootable"
+	case fetch.Error != "":
+		return fmt.Sprintf("fetching %s, trying again after: %s", order.ImageName, fetch.Error)
+	default:
+		return fmt.Sprintf("fetching %s, %d%%", order.ImageName, 100*progress.Done/max(progress.Total, 1))
+	}
+}

@@ -1,0 +1,131 @@
+package cluster
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+)
+
+const (
+	storeFormat = 1
+	keptEvents  = 100_000
+)
+
+// Every value is JSON. Events are keyed by sequence number, the others by name.
+const (
+	metaBucket  = "meta"
+	nodeBucket  = "nodes"
+	imageBucket = "images"
+	eventBucket = "events"
+)
+
+type meta struct {
+	Format  int       `json:"format"`
+	Cluster uuid.UUID `json:"cluster"`
+}
+
+type store struct{ db *bbolt.DB }
+
+// change is written whole or not at all.
+type change struct {
+	nodes   []Node
+	removed []string // names of nodes
+	images  []Image
+	events  []Event
+}
+
+func openStore(path string) (store, meta, error) {
+	db, err := bbolt.Open(path, 0o600, &bbolt.Options{Timeout: time.Second})
+	if errors.Is(err, bolterrors.ErrTimeout) {
+		return store{}, meta{}, fmt.Errorf("%s is in use: the daemon is already running", path)
+	} else if err != nil {
+		return store{}, meta{}, fmt.Errorf("opening %s: %w", path, err)
+	}
+	m := meta{Format: storeFormat, Cluster: uuid.New()}
+	if err := db.Update(func(tx *bbolt.Tx) error { return prepare(tx, &m) }); err != nil {
+		return store{}, meta{}, errors.Join(fmt.Errorf("opening %s: %w", path, err), db.Close())
+	}
+	return store{db}, m, nil
+}
+
+// prepare reads m from a store that has been used, and writes it to a new one.
+func prepare(tx *bbolt.Tx, m *meta) error {
+	if bucket := tx.Bucket([]byte(metaBucket)); bucket != nil {
+		if err := json.Unmarshal(bucket.Get([]byte(metaBucket)), m); err != nil {
+			return err
+		}
+		if m.Format != storeFormat {
+			return fmt.Errorf("it has format %d, which needs a newer bastionctl", m.Format)
+		}
+		return nil
+	}
+	for _, name := range []string{metaBucket, nodeBucket, imageBucket, eventBucket} {
+		if _, err := tx.CreateBucket([]byte(name)); err != nil {
+			return err
+		}
+	}
+	return put(tx, metaBucket, []byte(metaBucket), m)
+}
+
+func put(tx *bbolt.Tx, bucket string, key []byte, value any) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return tx.Bucket([]byte(bucket)).Put(key, data)
+}
+
+func (s store) write(c change) error {
+	err := s.db.Update(func(tx *bbolt.Tx) (err error) {
+		for _, n := range c.nodes {
+			err = errors.Join(err, put(tx, nodeBucket, []byte(n.Name), n))
+		}
+		for _, name := range c.removed {
+			err = errors.Join(err, tx.Bucket([]byte(nodeBucket)).Delete([]byte(name)))
+		}
+		for _, image := range c.images {
+			err = errors.Join(err, put(tx, imageBucket, []byte(image.Name), image))
+		}
+		for _, event := range c.events {
+			err = errors.Join(err, appendEvent(tx, event))
+		}
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("saving the cluster's state: %w", err)
+	}
+	return nil
+}
+
+func appendEvent(tx *bbolt.Tx, event Event) error {
+	bucket := tx.Bucket([]byte(eventBucket))
+	number, err := bucket.NextSequence()
+	if err == nil && number > keptEvents {
+		err = bucket.Delete(binary.BigEndian.AppendUint64(nil, number-keptEvents))
+	}
+	return errors.Join(err, put(tx, eventBucket, binary.BigEndian.AppendUint64(nil, number), event))
+}
+
+// last returns the last records of a bucket in order, or all if limit is negative.
+func last[T any](s store, bucket string, limit int) (records []T, err error) {
+	err = s.db.View(func(tx *bbolt.Tx) error {
+		cursor := tx.Bucket([]byte(bucket)).Cursor()
+		for key, data := cursor.Last(); key != nil && len(records) != limit; key, data = cursor.Prev() {
+			var record T
+			if err := json.Unmarshal(data, &record); err != nil {
+				return fmt.Errorf("reading %q of the stored %s: %w", key, bucket, err)
+			}
+			records = append(records, record)
+		}
+		return nil
+	})
+	slices.Reverse(records)
+	return records, err
+}

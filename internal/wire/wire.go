@@ -1,0 +1,113 @@
+// Package wire is what the bastion and its nodes say to each other. Both ends
+// run the same binary, so only BinaryPath and the kernel arguments are fixed
+// for all versions.
+package wire
+
+import (
+	"crypto/ed25519"
+	"net/netip"
+	"time"
+
+	"bastionctl/images"
+	"bastionctl/internal/accounts"
+	"bastionctl/nfs"
+)
+
+// Port is where the bastion listens for nodes, with TLS.
+const Port = 7443
+
+const (
+	// BinaryPath serves the bastion's binary to a node that proves its key. The
+	// ETag is the binary's SHA-256 in hex, so If-None-Match asks "am I current?".
+	BinaryPath = "/binary"
+	// EnrolPath gives a node with no key its Order (POST of a Report) and then
+	// accepts the key that it connects with (PUT).
+	EnrolPath = "/enrolment"
+	// LinkPath is upgraded to lines of JSON: Reports go up, Wanted comes down.
+	LinkPath = "/link"
+)
+
+const (
+	// Heartbeat is the longest that a linked node goes without a report.
+	Heartbeat = 3 * time.Second
+	// Silence is how long either end waits before it takes the other for gone.
+	Silence = 15 * time.Second
+)
+
+// Order tells a node to start afresh on an image. A node acts on each number once.
+type Order struct {
+	Number    int         `json:"number"`
+	Image     images.Hash `json:"image"`
+	ImageName string      `json:"image_name"`
+	Disk      string      `json:"disk,omitempty"` // serial or WWN of a disk that may be overwritten
+	Wipe      bool        `json:"wipe,omitempty"`
+}
+
+// Wanted is what the bastion wants of a node.
+type Wanted struct {
+	Order    Order    `json:"order,omitzero"` // zero unless one is open
+	Drained  bool     `json:"drained"`        // logins have stopped: restart into the order
+	Settings Settings `json:"settings"`
+}
+
+// Settings make a node part of the cluster, whatever image it runs.
+type Settings struct {
+	Name      string            `json:"name"`
+	Hosts     []Host            `json:"hosts"`
+	Resolvers []string          `json:"resolvers"` // lines of resolv.conf
+	Mounts    []nfs.Mount       `json:"mounts"`
+	UserCA    ed25519.PublicKey `json:"user_ca"`
+	Roster    accounts.Roster   `json:"roster"`
+}
+
+// Host is a line of /etc/hosts.
+type Host struct {
+	Name string     `json:"name"`
+	IP   netip.Addr `json:"ip"`
+}
+
+// Stage is what a node is doing.
+type Stage string
+
+// The stages of one boot, in order.
+const (
+	Preparing  Stage = "preparing"  // init has the machine
+	Starting   Stage = "starting"   // the image is coming up
+	Running    Stage = "running"    // it has been healthy, or has had its time to be
+	Restarting Stage = "restarting" // it is shutting down
+)
+
+// Report is all that a node has to say about itself.
+type Report struct {
+	Stage   Stage             `json:"stage"`
+	Boot    Boot              `json:"boot"`
+	HostKey ed25519.PublicKey `json:"host_key"` // of its sshd
+
+	Running  Order    `json:"running,omitzero"`
+	Proven   bool     `json:"proven"` // Running has passed its trial
+	Fetch    Fetch    `json:"fetch,omitzero"`
+	Failure  Failure  `json:"failure,omitzero"`
+	Problems []string `json:"problems"` // why it cannot take logins
+	Warnings []string `json:"warnings"`
+	Users    []int    `json:"users"` // uids with processes
+}
+
+// Boot tells one start of a node from the next.
+type Boot struct {
+	ID   string `json:"id"`
+	From string `json:"from"`
+}
+
+// Fetch is the state of the transfer for an order.
+type Fetch struct {
+	Order    int             `json:"order"`
+	Progress images.Progress `json:"progress"`
+	Done     bool            `json:"done"`
+	Error    string          `json:"error"` // of the last try; the node tries again
+}
+
+// Failure is an order that a node has given up.
+type Failure struct {
+	Order  int    `json:"order"`
+	Reason string `json:"reason"`
+}

@@ -108,7 +108,7 @@ func groupsOf(ctx context.Context, users []User) ([]UnixGroup, error) {
 	if err != nil {
 		return nil, err
 	}
-	gids := append(primary, further...)
+	gids := slices.Concat(primary, further)
 	slices.Sort(gids)
 	return lookupGroups(ctx, slices.Compact(gids)...)
 }

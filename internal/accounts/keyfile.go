@@ -43,7 +43,8 @@ func parseKeyFile(file []byte) ([]authorizedKey, error) {
 	if privateKey.MatchString(text) {
 		return nil, errors.New("the key file holds a private key, which must stay with its owner; ask for the public half, the .pub file")
 	}
-	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n")
+	const noBreakSpace = "\u00a0" // what HTML mail makes of a space
+	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n", noBreakSpace, " ").Replace(text), "\n")
 	for i := range lines {
 		lines[i] = strings.TrimSpace(lines[i])
 	}
@@ -95,11 +96,10 @@ func unwrap(lines []string) (authorizedKey, int, error) {
 		return k, 1, nil
 	}
 	kind := keyType.FindString(lines[0])
-	joined := kind + " " + lines[0][len(kind):]
-	for i := 1; kind != "" && i < min(len(lines), maxWrapped); i++ {
-		joined += lines[i]
-		if k, ok := parseKeyLine(joined); ok && k.options == nil {
-			return k, i + 1, nil
+	for n := 2; kind != "" && n <= min(len(lines), maxWrapped); n++ {
+		rest := strings.TrimPrefix(strings.Join(lines[:n], ""), kind)
+		if k, ok := parseKeyLine(kind + " " + rest); ok && k.options == nil {
+			return k, n, nil
 		}
 	}
 	return authorizedKey{}, 0, errNoKey

@@ -9,6 +9,9 @@ import (
 
 // asOwner runs do with only u's rights over files, so that no link planted in
 // a home can borrow root's. Goroutines that do starts keep the daemon's rights.
+//
+// Each call ends a thread. Pdeathsig follows the thread that started a child,
+// so a program that uses both must start such children from a locked thread.
 func asOwner(u User, do func() error) error {
 	result := make(chan error)
 	go func() {

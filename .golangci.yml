@@ -15,6 +15,9 @@ linters:
     - unparam
     - usestdlibvars
     - wastedassign
+  settings:
+    misspell:
+      ignore-rules: [exportfs]
   exclusions:
     presets:
       - std-error-handling

@@ -63,6 +63,9 @@ func findKernel(root fs.FS) (k kernel, lacks []string) {
 	}
 	k.file = slices.MaxFunc(files, func(a, b string) int { return slices.Compare(numbersIn(a), numbersIn(b)) })
 	k.version = strings.TrimPrefix(k.file, prefix)
+	if !kernelVersion.MatchString(k.version) {
+		return k, []string{fmt.Sprintf("%q is not the name of a kernel: remove it", "/"+k.file)}
+	}
 	var err error
 	if k.modules, err = kmod.ReadIndex(root, "lib/modules/"+k.version); err != nil {
 		return k, []string{fmt.Sprintf("no modules for kernel %q: install its package again, or run depmod", k.version)}
@@ -75,7 +78,10 @@ func findKernel(root fs.FS) (k kernel, lacks []string) {
 	return k, lacks
 }
 
-var number = regexp.MustCompile(`\d+`)
+var (
+	kernelVersion = regexp.MustCompile(`^[\w.+~-]+$`)
+	number        = regexp.MustCompile(`\d+`)
+)
 
 func numbersIn(version string) (numbers []int) {
 	for _, digits := range number.FindAllString(version, -1) {

@@ -36,7 +36,7 @@ func (c *Cluster) AddImage(image Image, store func() error) (Image, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	image.Added = c.Now()
-	return image, c.commit(change{images: []Image{image}, events: []Event{c.event("", "image", "%s added, with kernel %s", image.Name, plain(image.Kernel))}})
+	return image, c.commit(change{images: []Image{image}, events: []Event{c.event("", "image", "%s added, with kernel %s", image.Name, image.Kernel)}})
 }
 
 // Images returns every image, oldest first.

@@ -25,7 +25,7 @@ var errUnlinked = errors.New("the link has ended")
 func (c *Cluster) Connect(key ed25519.PublicKey, first wire.Report) (*Link, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	n := c.find(func(n Node) bool { return key != nil && n.Key.Equal(key) })
+	n := c.find(func(n Node) bool { return n.Holds(key) })
 	if n == nil {
 		return nil, errors.New("no node has this key")
 	}
@@ -67,12 +67,13 @@ func (c *Cluster) Refresh() {
 	c.nudgeAll()
 }
 
-// Wanted returns what is wanted of the node, with the settings that the cluster knows.
-func (l *Link) Wanted() wire.Wanted {
+// Wanted returns what is wanted of the node, adding names to the settings that all share.
+func (l *Link) Wanted(shared wire.Settings) wire.Wanted {
 	c, n := l.cluster, l.node
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	wanted := wire.Wanted{Drained: n.drained(), Settings: wire.Settings{Name: n.Name}}
+	wanted := wire.Wanted{Drained: n.drained(), Settings: shared}
+	wanted.Settings.Name = n.Name
 	if n.OrderOpen() {
 		wanted.Order = n.Order
 	}
@@ -112,8 +113,8 @@ func (c *Cluster) observe(n *node, report wire.Report) {
 	c.tellState(n)
 }
 
-// Close ends the link. Unless it just fell silent, a node that was changing
-// hands (init to agent, one kernel to the next) is expected back.
+// Close ends the link. A node that was changing hands (init to agent, one
+// kernel to the next) is expected back, unless it fell silent.
 func (l *Link) Close(silent bool) {
 	c, n := l.cluster, l.node
 	c.mu.Lock()

@@ -36,6 +36,9 @@ func (n Node) BootImage() images.Hash {
 	return n.Order.Image
 }
 
+// Holds reports whether key is the one that the node enrolled with.
+func (n Node) Holds(key ed25519.PublicKey) bool { return n.Key != nil && n.Key.Equal(key) }
+
 func (n Node) wantedOn() bool { return n.OrderOpen() || n.Good.Number > 0 }
 
 // Image gives a name to an image in the store.

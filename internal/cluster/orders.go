@@ -111,7 +111,7 @@ func (c *Cluster) Enrol(from netip.AddrPort, key ed25519.PublicKey) error {
 	if err != nil {
 		return err
 	}
-	if key == nil || c.find(func(n Node) bool { return n.Key.Equal(key) }) != nil {
+	if key == nil || c.find(func(n Node) bool { return n.Holds(key) }) != nil {
 		return errors.New("a node must enrol with a key of its own")
 	}
 	record := n.Node

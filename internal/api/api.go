@@ -1,0 +1,155 @@
+// Package api is the daemon's interface: HTTP and JSON on a Unix socket, where
+// the caller's uid decides what it may do.
+package api
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Socket is where the daemon listens.
+const Socket = "/run/bastion/api.sock"
+
+// Endpoint is a call that takes In and returns Out. The daemon serves and the
+// client calls the same values, so the two cannot disagree.
+type Endpoint[In, Out any] struct{ Method, Path string }
+
+// None is the argument or result of a call that has none.
+type None struct{}
+
+// For anyone.
+var GetStatus = Endpoint[None, Status]{"GET", "/status"}
+
+// For root.
+var (
+	ListEvents  = Endpoint[EventQuery, []Event]{"POST", "/events/query"}
+	AddNode     = Endpoint[NewNode, Node]{"POST", "/nodes"}
+	RemoveNodes = Endpoint[Selection, []string]{"POST", "/nodes/remove"}
+	OrderNodes  = Endpoint[Reimage, []Node]{"POST", "/nodes/reimage"}
+	ListImages  = Endpoint[None, []Image]{"GET", "/images"}
+	ListUsers   = Endpoint[None, []User]{"GET", "/users"}
+	AddUser     = Endpoint[NewUser, User]{"POST", "/users"}
+)
+
+// ImportPath, followed by a name, takes a PUT of a tar archive from root and returns the Image.
+const ImportPath = "/images/"
+
+// For the SSH proxy.
+var (
+	GetHostKeys = Endpoint[None, [][]byte]{"GET", "/ssh/host-keys"}
+	CheckLogin  = Endpoint[Login, None]{"POST", "/ssh/check"}
+	AdmitLogin  = Endpoint[Admission, Route]{"POST", "/ssh/admit"}
+)
+
+// Error is the body of every answer but 200.
+type Error struct {
+	Message string `json:"error"`
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Status is the cluster at one moment.
+type Status struct {
+	Problems []string `json:"problems"` // of the bastion itself
+	Nodes    []Node   `json:"nodes"`
+}
+
+// Node is a compute server.
+type Node struct {
+	Name     string     `json:"name"`
+	MACs     []string   `json:"macs"`
+	IP       netip.Addr `json:"ip"`
+	State    string     `json:"state"`
+	Detail   string     `json:"detail"`
+	Image    string     `json:"image"` // the last on which it became ready
+	Users    []string   `json:"users"` // who has processes there
+	Warnings []string   `json:"warnings"`
+	Order    Order      `json:"order,omitzero"`
+}
+
+// Order is a node's latest reimage.
+type Order struct {
+	Number  int    `json:"number"`
+	Image   string `json:"image"`
+	Open    bool   `json:"open"`
+	Failure string `json:"failure,omitempty"`
+}
+
+// NewNode describes a machine to add.
+type NewNode struct {
+	Name string     `json:"name"`
+	MAC  string     `json:"mac"`
+	IP   netip.Addr `json:"ip,omitzero"`
+}
+
+// Selection names nodes, as in gpu[01-08].
+type Selection struct {
+	Nodes string `json:"nodes"`
+}
+
+// Reimage asks for orders.
+type Reimage struct {
+	Nodes  string `json:"nodes"`
+	Image  string `json:"image"`
+	Disk   string `json:"disk"`
+	Wipe   bool   `json:"wipe"`
+	NewKey bool   `json:"new_key"`
+	DryRun bool   `json:"dry_run"`
+}
+
+// Image is a system that nodes can run.
+type Image struct {
+	Name   string    `json:"name"`
+	ID     string    `json:"id"`
+	Kernel string    `json:"kernel"`
+	Size   int64     `json:"size"`
+	Added  time.Time `json:"added"`
+}
+
+// EventQuery asks for the latest events.
+type EventQuery struct {
+	Limit int `json:"limit"`
+}
+
+// Event is something that happened.
+type Event struct {
+	Time time.Time `json:"time"`
+	Node string    `json:"node,omitempty"`
+	Kind string    `json:"kind"`
+	Text string    `json:"text"`
+}
+
+// NewUser describes a user to add.
+type NewUser struct {
+	Name    string `json:"name"`
+	KeyFile []byte `json:"key_file"`
+}
+
+// User is someone who may log in to nodes.
+type User struct {
+	Name  string `json:"name"`
+	UID   int    `json:"uid"`
+	Admin bool   `json:"admin"`
+}
+
+// Login is a claim to be a user.
+type Login struct {
+	User   string     `json:"user"`
+	Target string     `json:"target"`
+	Key    []byte     `json:"key"`
+	From   netip.Addr `json:"from"`
+}
+
+// Admission is a login whose key has been proven.
+type Admission struct {
+	Login    Login  `json:"login"`
+	ProxyKey []byte `json:"proxy_key"`
+}
+
+// Route is the way to the node that takes a login.
+type Route struct {
+	Node        string         `json:"node"`
+	Address     netip.AddrPort `json:"address"`
+	HostKey     []byte         `json:"host_key"`
+	Certificate []byte         `json:"certificate"`
+}

@@ -1,0 +1,65 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"bastionctl/internal/api"
+)
+
+func (a *app) nodeAddCommand() *cobra.Command {
+	var request api.NewNode
+	var ip string
+	cmd := command("add NAME --mac MAC [--ip IP]", "Make a machine known; it is not touched until you reimage it", 1, func(ctx context.Context, args []string) (err error) {
+		request.Name = args[0]
+		if request.IP, err = netip.ParseAddr(ip); err != nil && ip != "" {
+			return fmt.Errorf("--ip %q is not an address, such as 10.20.0.11", ip)
+		}
+		n, err := api.AddNode.Call(ctx, a.client, request)
+		if err != nil {
+			return err
+		}
+		return a.show(n, func() { a.say("%s has the address %s.", n.Name, n.IP) })
+	})
+	cmd.Flags().StringVar(&request.MAC, "mac", "", "of the network card that faces the bastion")
+	cmd.Flags().StringVar(&ip, "ip", "", "its fixed address (default: the first free one)")
+	require(cmd, "mac")
+	return a.withJSON(cmd)
+}
+
+func (a *app) nodeListCommand() *cobra.Command {
+	return a.withJSON(command("list", "List the nodes", 0, func(ctx context.Context, _ []string) error {
+		status, err := api.GetStatus.Call(ctx, a.client, api.None{})
+		if err != nil {
+			return err
+		}
+		return a.show(status.Nodes, func() {
+			table(a, "NODE MAC IP STATE IMAGE", status.Nodes, func(n api.Node) []string {
+				return []string{n.Name, strings.Join(n.MACs, ","), n.IP.String(), n.State, cmp.Or(n.Image, "-")}
+			})
+		})
+	}))
+}
+
+func (a *app) nodeRemoveCommand() *cobra.Command {
+	var yes bool
+	cmd := command("remove NODES", "Forget nodes; their disks stay as they are", 1, func(ctx context.Context, args []string) error {
+		if !yes {
+			if err := a.ask(ctx, "This takes /home from "+args[0]+" and ends logins to it. Go on?"); err != nil {
+				return err
+			}
+		}
+		removed, err := api.RemoveNodes.Call(ctx, a.client, api.Selection{Nodes: args[0]})
+		if err != nil {
+			return err
+		}
+		return a.show(removed, func() { a.say("Removed %s.", strings.Join(removed, ", ")) })
+	})
+	cmd.Flags().BoolVar(&yes, "yes", false, "do not ask")
+	return a.withJSON(cmd)
+}

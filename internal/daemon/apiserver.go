@@ -1,0 +1,100 @@
+package daemon
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"bastionctl/internal/api"
+)
+
+const maxRequest = 4 << 20
+
+func listenAPI() (net.Listener, error) {
+	dir := filepath.Dir(api.Socket)
+	if err := errors.Join(os.MkdirAll(dir, 0o755), os.Chmod(dir, 0o755), os.RemoveAll(api.Socket)); err != nil {
+		return nil, err
+	}
+	l, err := net.Listen("unix", api.Socket)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Chmod(api.Socket, 0o666); err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	return l, nil
+}
+
+// A right says which callers may use an endpoint, by uid.
+type right func(uid int) bool
+
+func anyone(int) bool   { return true }
+func root(uid int) bool { return uid == 0 }
+
+func (d *daemon) apiHandler() http.Handler {
+	mux := http.NewServeMux()
+	proxy := func(uid int) bool { return uid == d.proxy.UID }
+	handle(mux, anyone, api.GetStatus, d.status)
+	handle(mux, root, api.ListEvents, d.listEvents)
+	handle(mux, root, api.AddNode, d.addNode)
+	handle(mux, root, api.RemoveNodes, d.removeNodes)
+	handle(mux, root, api.OrderNodes, d.orderNodes)
+	handle(mux, root, api.ListImages, d.listImages)
+	handle(mux, root, api.ListUsers, d.listUsers)
+	handle(mux, root, api.AddUser, d.addUser)
+	handle(mux, proxy, api.GetHostKeys, hostKeys)
+	handle(mux, proxy, api.CheckLogin, d.checkLogin)
+	handle(mux, proxy, api.AdmitLogin, d.admitLogin)
+	mux.Handle("PUT "+api.ImportPath+"{name}", guarded(root, func(r *http.Request) (any, error) {
+		return d.importImage(r.Context(), r.PathValue("name"), r.Body)
+	}))
+	return mux
+}
+
+func handle[In, Out any](mux *http.ServeMux, may right, endpoint api.Endpoint[In, Out], serve func(context.Context, In) (Out, error)) {
+	mux.Handle(endpoint.Method+" "+endpoint.Path, guarded(may, func(r *http.Request) (any, error) {
+		var in In
+		if err := json.NewDecoder(io.LimitReader(r.Body, maxRequest)).Decode(&in); err != nil && err != io.EOF {
+			return nil, err
+		}
+		return serve(r.Context(), in)
+	}))
+}
+
+func guarded(may right, serve func(*http.Request) (any, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if uid, err := callerUID(r); err != nil || !may(uid) {
+			reply(w, http.StatusForbidden, api.Error{Message: "this account may not do that: admins run it with sudo"})
+		} else if out, err := serve(r); err != nil {
+			reply(w, http.StatusUnprocessableEntity, api.Error{Message: err.Error()})
+		} else {
+			reply(w, http.StatusOK, out)
+		}
+	}
+}
+
+func reply(w http.ResponseWriter, status int, body any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body) // fails only if the caller has gone
+}
+
+func callerUID(r *http.Request) (int, error) {
+	raw, err := r.Context().Value(connKey{}).(*net.UnixConn).SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	var credentials *unix.Ucred
+	controlErr := raw.Control(func(fd uintptr) { credentials, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+	if err := errors.Join(controlErr, err); err != nil {
+		return 0, err
+	}
+	return int(credentials.Uid), nil
+}

@@ -1,0 +1,169 @@
+package daemon
+
+import (
+	"context"
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"bastionctl/internal/accounts"
+	"bastionctl/internal/cluster"
+	"bastionctl/internal/config"
+	"bastionctl/internal/host"
+	"bastionctl/internal/hostssh"
+	"bastionctl/internal/wire"
+	"bastionctl/nfs"
+)
+
+// syncEvery is how soon a change made with the system's own tools is noticed.
+const syncEvery = 5 * time.Second
+
+// keeper keeps the bastion's exports, homes and sshd in step with its accounts and nodes.
+type keeper struct {
+	cfg     config.Config
+	cluster *cluster.Cluster
+	userCA  ed25519.PublicKey
+	latest  atomic.Pointer[snapshot]
+
+	mu       sync.Mutex // held by a sync; guards what it has applied
+	exported applied[netip.Addr]
+	barred   applied[string]
+	homes    applied[accounts.User]
+}
+
+// snapshot is what the last sync found. It is never changed.
+type snapshot struct {
+	directory accounts.Directory
+	settings  wire.Settings // those that all nodes share
+	problems  []string
+}
+
+// applied spares the work of applying a list that is as it last was.
+type applied[T comparable] struct {
+	list []T
+	ok   bool
+}
+
+func (a *applied[T]) set(list []T, apply func() error) (err error) {
+	if !a.ok || !slices.Equal(a.list, list) {
+		err = apply()
+		a.list, a.ok = list, err == nil
+	}
+	return err
+}
+
+func (k *keeper) run(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(syncEvery):
+			k.sync(ctx)
+		}
+	}
+}
+
+// sync never fails: what it cannot do shows in `status`, and is tried again.
+func (k *keeper) sync(ctx context.Context) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+	defer cancel()
+	old, next := k.latest.Load(), new(snapshot)
+	if old == nil {
+		old = new(snapshot)
+	}
+	var err error
+	if next.directory, err = accounts.Load(ctx); err != nil {
+		next.directory, next.settings = old.directory, old.settings // a directory that is away has not lost its users
+	} else {
+		next.settings = k.settings(next.directory)
+		err = errors.Join(k.guardSSH(ctx, next.directory), k.export(ctx, next.directory), k.makeHomes(next.directory))
+	}
+	if err != nil {
+		next.problems = []string{err.Error()}
+	}
+	k.latest.Store(next)
+	if err != nil && !slices.Equal(old.problems, next.problems) {
+		k.cluster.Tell("problem", err.Error())
+	}
+	if !reflect.DeepEqual(old.settings, next.settings) {
+		k.cluster.Refresh()
+	}
+}
+
+func (k *keeper) settings(directory accounts.Directory) wire.Settings {
+	settings := wire.Settings{UserCA: k.userCA, Roster: directory.Roster(), Resolvers: resolvers()}
+	for _, share := range host.Shares(k.cfg) {
+		settings.Mounts = append(settings.Mounts, share.Mount(k.cfg.Network.Address.Addr()))
+	}
+	return settings
+}
+
+// guardSSH also bars a cluster user who was made an admin with their home still in a share.
+func (k *keeper) guardSSH(ctx context.Context, directory accounts.Directory) error {
+	var barred []string
+	var problems error
+	for _, user := range directory.Users {
+		if user.Admin && slices.ContainsFunc(host.Shares(k.cfg), func(s nfs.Share) bool { return s.Holds(user.Home) }) {
+			barred = append(barred, user.Name)
+			problems = errors.Join(problems, fmt.Errorf("the admin %s cannot log in to the bastion, because nodes can write to their home: "+
+				"give them one outside the share (mkdir, chown, usermod --home /home/%[1]s %[1]s), with a fresh authorized_keys", user.Name))
+		}
+	}
+	return errors.Join(problems, k.barred.set(barred, func() error { return hostssh.Guard(ctx, barred) }))
+}
+
+// export gives the shares to the enrolled nodes, or to nobody if they are unsafe.
+func (k *keeper) export(ctx context.Context, directory accounts.Directory) error {
+	shares := host.Shares(k.cfg)
+	unsafe := host.CheckShares(shares, directory.Admins)
+	var clients []netip.Addr
+	for _, n := range k.cluster.Nodes() {
+		if n.Key != nil && unsafe == nil {
+			clients = append(clients, n.IP)
+		}
+	}
+	return errors.Join(unsafe, k.exported.set(clients, func() error { return nfs.Export(ctx, nfs.ExportsFile, shares, clients) }))
+}
+
+func (k *keeper) makeHomes(directory accounts.Directory) error {
+	return k.homes.set(directory.Users, func() (err error) {
+		for _, user := range directory.Users {
+			err = errors.Join(err, accounts.EnsureHome(user, k.cfg.Storage.Homes))
+		}
+		return err
+	})
+}
+
+// resolvers returns the bastion's own name servers, those that a node can reach through NAT.
+func resolvers() []string {
+	for _, path := range []string{"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"} {
+		text, _ := os.ReadFile(path)
+		var lines []string
+		usable := false
+		for line := range strings.Lines(string(text)) {
+			switch fields := strings.Fields(line); {
+			case len(fields) < 2:
+			case fields[0] == "search":
+				lines = append(lines, strings.Join(fields, " "))
+			case fields[0] == "nameserver":
+				if ip, err := netip.ParseAddr(fields[1]); err == nil && ip.Is4() && !ip.IsLoopback() {
+					lines, usable = append(lines, "nameserver "+fields[1]), true
+				}
+			}
+		}
+		if usable {
+			return lines
+		}
+	}
+	return nil
+}

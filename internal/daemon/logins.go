@@ -1,0 +1,93 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"bastionctl/internal/accounts"
+	"bastionctl/internal/api"
+	"bastionctl/internal/durable"
+	"bastionctl/internal/hostssh"
+	"bastionctl/internal/keys"
+	"bastionctl/internal/sshproxy"
+)
+
+const (
+	keyDir     = stateDir + "/keys"
+	hostKeyDir = keyDir + "/ssh"
+)
+
+// adoptHostKeys copies sshd's keys for the proxy, once, so that people who
+// knew this machine before see no warning when the proxy takes its port.
+func adoptHostKeys(ctx context.Context) error {
+	own := filepath.Join(hostKeyDir, ssh.KeyAlgoED25519)
+	if _, err := os.Stat(own); err == nil {
+		return nil
+	}
+	sshd, err := hostssh.Read(ctx)
+	if err != nil {
+		return err
+	}
+	for _, path := range sshd.HostKeys {
+		pem, _ := os.ReadFile(path) // sshd too passes over a key that it cannot use
+		if key, err := ssh.ParsePrivateKey(pem); err == nil {
+			if err := durable.WriteFile(filepath.Join(hostKeyDir, key.PublicKey().Type()), pem, 0o600); err != nil {
+				return err
+			}
+		}
+	}
+	_, err = keys.Ensure(own)
+	return err
+}
+
+func hostKeys(context.Context, api.None) (pems [][]byte, err error) {
+	files, err := filepath.Glob(hostKeyDir + "/[^.]*")
+	for _, file := range files {
+		pem, readErr := os.ReadFile(file)
+		pems, err = append(pems, pem), errors.Join(err, readErr)
+	}
+	return pems, err
+}
+
+func (d *daemon) authorize(login api.Login) (accounts.User, accounts.Grant, error) {
+	user, known := d.keeper.latest.Load().directory.User(login.User)
+	if !known {
+		return user, accounts.Grant{}, errors.New("not a user of the cluster")
+	}
+	key, err := ssh.ParsePublicKey(login.Key)
+	if err != nil {
+		return user, accounts.Grant{}, err
+	}
+	grant, err := accounts.Authorize(user, key, login.From, time.Now())
+	return user, grant, err
+}
+
+func (d *daemon) checkLogin(_ context.Context, login api.Login) (api.None, error) {
+	_, _, err := d.authorize(login)
+	return api.None{}, err
+}
+
+func (d *daemon) admitLogin(_ context.Context, admission api.Admission) (route api.Route, err error) {
+	user, grant, err := d.authorize(admission.Login)
+	if err != nil {
+		return route, err
+	}
+	to, err := d.cluster.Place(user.UID, admission.Login.Target)
+	if err != nil {
+		return route, err
+	}
+	hostKey, keyErr := ssh.NewPublicKey(to.HostKey)
+	ca, caErr := ssh.NewSignerFromKey(d.userCA)
+	if err := errors.Join(keyErr, caErr); err != nil {
+		return route, err
+	}
+	route = api.Route{Node: to.Node, Address: netip.AddrPortFrom(to.IP, 22), HostKey: hostKey.Marshal()}
+	route.Certificate, err = sshproxy.Certify(ca, admission.ProxyKey, user.Name, grant, d.cfg.Network.Address.Addr(), time.Now())
+	return route, err
+}

@@ -1,0 +1,134 @@
+package daemon
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"os"
+	"sync"
+	"time"
+
+	"bastionctl/internal/cluster"
+	"bastionctl/internal/wire"
+)
+
+func (d *daemon) listenNodes() (net.Listener, error) {
+	config, err := wire.ServerTLS(d.key)
+	if err != nil {
+		return nil, err
+	}
+	return tls.Listen("tcp4", netip.AddrPortFrom(d.cfg.Network.Address.Addr(), wire.Port).String(), config)
+}
+
+// nodeHandler serves nothing but enrolment to a caller without a node's key.
+func (d *daemon) nodeHandler() http.Handler {
+	enrolled := http.NewServeMux()
+	enrolled.Handle("/images/", d.images.Handler())
+	enrolled.HandleFunc("GET "+wire.BinaryPath, d.serveBinary)
+	enrolled.HandleFunc("GET "+wire.LinkPath, d.serveLink)
+
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST "+wire.EnrolPath, d.serveOrder)
+	mux.HandleFunc("PUT "+wire.EnrolPath, d.serveEnrolment)
+	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		key := wire.PeerKey(r.TLS)
+		if _, known := d.cluster.Find(func(n cluster.Node) bool { return n.Holds(key) }); !known {
+			http.Error(w, "no node has this key", http.StatusForbidden)
+			return
+		}
+		enrolled.ServeHTTP(w, r)
+	})
+	return mux
+}
+
+func (d *daemon) serveBinary(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("ETag", d.binary.ETag)
+	http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(d.binary.Content))
+}
+
+func caller(r *http.Request) netip.AddrPort {
+	from, _ := netip.ParseAddrPort(r.RemoteAddr) // the zero value is no node's
+	return from
+}
+
+func (d *daemon) serveOrder(w http.ResponseWriter, r *http.Request) {
+	var report wire.Report
+	var order wire.Order
+	err := errors.Join(
+		http.NewResponseController(w).SetReadDeadline(time.Now().Add(wire.Silence)),
+		json.NewDecoder(http.MaxBytesReader(w, r.Body, wire.MaxReport)).Decode(&report),
+	)
+	if err == nil {
+		order, err = d.cluster.Apply(caller(r), report)
+	}
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusForbidden)
+		return
+	}
+	_ = json.NewEncoder(w).Encode(order) // a node that misses it asks again
+}
+
+func (d *daemon) serveEnrolment(w http.ResponseWriter, r *http.Request) {
+	if err := d.cluster.Enrol(caller(r), wire.PeerKey(r.TLS)); err != nil {
+		http.Error(w, err.Error(), http.StatusForbidden)
+		return
+	}
+	d.keeper.sync(r.Context())
+}
+
+// serveLink holds a node's connection until it breaks, falls silent or is replaced.
+func (d *daemon) serveLink(w http.ResponseWriter, r *http.Request) {
+	conn, buffered, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+		return
+	}
+	var sender sync.WaitGroup
+	defer sender.Wait()
+	defer conn.Close()
+	defer context.AfterFunc(r.Context(), func() { conn.Close() })()
+	expect := func() error { return conn.SetDeadline(time.Now().Add(wire.Silence)) }
+	_, err = fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: bastion\r\nDate: %s\r\n\r\n", time.Now().UTC().Format(http.TimeFormat))
+	if errors.Join(err, expect()) != nil {
+		return
+	}
+
+	var link *cluster.Link
+	err = wire.Receive(buffered, wire.MaxReport, func(report wire.Report) (err error) {
+		if link != nil {
+			return errors.Join(link.Report(report), expect())
+		}
+		if link, err = d.cluster.Connect(wire.PeerKey(r.TLS), report); err == nil {
+			sender.Go(func() { d.sendWanted(conn, link) })
+		}
+		return err
+	})
+	if link != nil {
+		link.Close(errors.Is(err, os.ErrDeadlineExceeded))
+	}
+}
+
+func (d *daemon) sendWanted(conn net.Conn, link *cluster.Link) {
+	defer conn.Close()
+	var sent []byte
+	for range link.Changed {
+		shared := d.keeper.latest.Load().settings
+		if shared.UserCA == nil {
+			continue // the accounts are not known yet, and an empty list would remove them
+		}
+		message, err := json.Marshal(link.Wanted(shared))
+		if err == nil && !bytes.Equal(message, sent) {
+			sent = message
+			_, err = conn.Write(append(message, '\n'))
+		}
+		if err != nil {
+			return
+		}
+	}
+}

@@ -1,0 +1,90 @@
+// Package host sets up the machine that the daemon is a guest on: its address,
+// firewall, units and sshd.
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path"
+	"strings"
+
+	"bastionctl/internal/accounts"
+	"bastionctl/internal/config"
+	"bastionctl/internal/hostssh"
+	"bastionctl/nfs"
+	"bastionctl/pxe"
+)
+
+// ProxyUser is the account of the SSH proxy.
+const ProxyUser = "bastion-proxy"
+
+// RequireRoot fails for anyone else.
+func RequireRoot() error {
+	if os.Geteuid() != 0 {
+		return errors.New("this needs root: run it with sudo")
+	}
+	return nil
+}
+
+// Check reports all that keeps this machine from serving cfg. It changes nothing.
+func Check(ctx context.Context, cfg config.Config) error {
+	err := errors.Join(checkPackages(), hostssh.Check(), checkInterface(cfg.Network.LAN), checkInterface(cfg.Network.WAN))
+	directory, loadErr := accounts.Load(ctx)
+	if loadErr != nil {
+		return errors.Join(err, loadErr)
+	}
+	return errors.Join(err, CheckShares(Shares(cfg), directory.Admins))
+}
+
+func checkPackages() error {
+	var missing []string
+	for _, need := range []struct{ program, pkg string }{{"nft", "nftables"}, {"exportfs", "nfs-kernel-server"}, {"sshd", "openssh-server"}} {
+		if _, err := exec.LookPath(need.program); err != nil {
+			missing = append(missing, need.pkg)
+		}
+	}
+	if pxe.CheckLoaders(pxe.DefaultLoaderDir) != nil {
+		missing = append(missing, "ipxe")
+	}
+	if len(missing) > 0 {
+		return fmt.Errorf("packages are missing: apt install %s", strings.Join(missing, " "))
+	}
+	return nil
+}
+
+func checkInterface(name string) error {
+	if _, err := net.InterfaceByName(name); err == nil || name == "" {
+		return nil
+	}
+	all, _ := net.Interfaces() // only for the hint
+	var names []string
+	for _, iface := range all {
+		if iface.Flags&net.FlagLoopback == 0 {
+			names = append(names, iface.Name)
+		}
+	}
+	return fmt.Errorf("there is no interface %q: this machine has %s", name, strings.Join(names, ", "))
+}
+
+// Shares returns what the bastion exports.
+func Shares(cfg config.Config) []nfs.Share {
+	return []nfs.Share{{Path: cfg.Storage.Homes, MountPoint: "/home"}}
+}
+
+// CheckShares refuses a share from which an admin's shell would read its keys
+// or start-up files. An admin without a shell is a cluster user who has just
+// been put in an admin group: that is no reason to take /home from everyone,
+// and sshd bars them instead.
+func CheckShares(shares []nfs.Share, admins []accounts.User) error {
+	var homes []nfs.Home
+	for _, admin := range admins {
+		if shell := path.Base(admin.Shell); shell != "nologin" && shell != "false" {
+			homes = append(homes, nfs.Home{User: admin.Name, Dir: admin.Home})
+		}
+	}
+	return nfs.Check(shares, homes)
+}

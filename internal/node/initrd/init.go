@@ -1,0 +1,116 @@
+// Package initrd is process 1 of a node, from the kernel's start until the
+// image's systemd takes over.
+package initrd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"bastionctl/internal/node"
+	"bastionctl/internal/wire"
+)
+
+const self = "/init"
+
+// IsInit reports whether the kernel started this process from our initramfs.
+func IsInit() bool { return os.Getpid() == 1 && os.Args[0] == self }
+
+// Main starts the node. It tries for ever, since what stops it (no bastion, no
+// order, no disk) is mended from outside. If it returns, the kernel reboots.
+func Main() error {
+	if err := errors.Join(os.Setenv("PATH", "/usr/sbin:/usr/bin:/sbin:/bin"), mountKernelFileSystems()); err != nil {
+		return err
+	}
+	m, err := newMachine(kernelLog())
+	if err != nil {
+		return err
+	}
+	for {
+		err := m.boot(context.Background())
+		if m.switched {
+			return err
+		}
+		m.unmount()
+		if upgrade, ok := errors.AsType[*node.Upgrade](err); ok {
+			err = upgrade.Exec(self)
+		}
+		m.log.Warn("cannot start yet", "error", err)
+		time.Sleep(5 * time.Second)
+	}
+}
+
+// boot returns only if it fails.
+func (m *machine) boot(ctx context.Context) error {
+	if err := m.connect(); err != nil {
+		m.log.Warn("no network", "error", err) // a node with an image starts all the same
+	}
+	startup, err := node.Prepare(ctx, m.params, m, m.log)
+	if err != nil {
+		return err
+	}
+	m.log.Info("starting", "image", startup.Order.ImageName, "trial", startup.IsTrial())
+	kexec, err := startup.NeedsKexec()
+	if err == nil && !kexec {
+		err = m.enter(ctx, startup)
+	}
+	if err := startup.Leave(err); err != nil {
+		return err
+	}
+	if kexec {
+		m.unmount()
+		return os.NewSyscallError("kexec", unix.Reboot(unix.LINUX_REBOOT_CMD_KEXEC))
+	}
+	const systemd = "/lib/systemd/systemd"
+	return syscall.Exec(systemd, []string{systemd}, os.Environ())
+}
+
+// enter makes the image the root and readies it for systemd.
+func (m *machine) enter(ctx context.Context, startup *node.Startup) error {
+	binary, err := wire.OwnBinary()
+	if err != nil {
+		return err
+	}
+	if err := mountImage(startup.Order); err != nil {
+		return err
+	}
+	m.switched = true
+	if err := switchRoot(); err != nil {
+		return err
+	}
+	if err := m.makeBootable(ctx, startup); err != nil {
+		return fmt.Errorf("installing the boot loader: %w", err)
+	}
+	return startup.Furnish(binary.Content)
+}
+
+// makeBootable formats the EFI partition only under an order, which a trial is.
+func (m *machine) makeBootable(ctx context.Context, startup *node.Startup) error {
+	err := node.EFI.Mount(m.disk.EFIDevice())
+	if err == nil {
+		return nil
+	} else if !startup.IsTrial() {
+		m.log.Warn("the disk will not boot by itself until the next reimage", "error", err)
+		return nil
+	}
+	linux, err := startup.FromDisk()
+	if err != nil {
+		return err
+	}
+	return node.EFI.Install(ctx, m.disk.Device(), m.disk.EFIDevice(), linux)
+}
+
+// kernelLog reaches every console, and later the journal.
+func kernelLog() *slog.Logger {
+	kmsg, err := os.OpenFile("/dev/kmsg", os.O_WRONLY, 0)
+	if err != nil {
+		return slog.Default()
+	}
+	return slog.New(slog.NewTextHandler(kmsg, nil)).With("from", "bastionctl")
+}

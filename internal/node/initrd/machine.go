@@ -1,0 +1,133 @@
+package initrd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"bastionctl/internal/node"
+	"bastionctl/internal/node/disk"
+	"bastionctl/internal/wire"
+)
+
+const (
+	// settleTime is how long no new disk must appear before all count as found.
+	settleTime = 5 * time.Second
+	nicTime    = 15 * time.Second
+	poll       = 100 * time.Millisecond
+)
+
+// machine is the node's hardware.
+type machine struct {
+	params   wire.Params
+	log      *slog.Logger
+	modules  *modules
+	disk     disk.Disk // its own, once found
+	switched bool      // the initramfs is gone, so there is no trying again
+}
+
+func newMachine(log *slog.Logger) (*machine, error) {
+	cmdline, err := os.ReadFile("/proc/cmdline")
+	if err != nil {
+		return nil, err
+	}
+	m := &machine{log: log}
+	if m.params, err = wire.ParseParams(string(cmdline)); err != nil {
+		return nil, err
+	}
+	m.modules, err = loadModules(log)
+	return m, err
+}
+
+// connect gives the node its fixed address, which the image inherits.
+func (m *machine) connect() error {
+	iface, err := node.Interface(m.params.MAC)
+	for deadline := time.Now().Add(nicTime); err != nil && time.Now().Before(deadline); time.Sleep(poll) {
+		m.modules.loadDrivers()
+		iface, err = node.Interface(m.params.MAC)
+	}
+	if err != nil {
+		return err
+	}
+	if err := node.Arm(m.params.MAC); err != nil {
+		m.log.Info("not armed for waking", "error", err) // the agent tells the bastion
+	}
+	nic := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: iface.Index, Name: iface.Name}}
+	address, err := netlink.ParseAddr(m.params.Address.String())
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		netlink.AddrReplace(nic, address),
+		netlink.LinkSetUp(nic),
+		netlink.RouteReplace(&netlink.Route{LinkIndex: iface.Index, Gw: m.params.Bastion.AsSlice()}),
+	)
+}
+
+// probe returns the disks once they have stopped appearing, or once they are enough.
+func (m *machine) probe(enough func([]disk.Disk) bool) (disks []disk.Disk) {
+	var known []string
+	for changed := time.Now(); time.Since(changed) < settleTime; time.Sleep(poll) {
+		m.modules.loadDrivers()
+		if names := disk.Names(); !slices.Equal(names, known) {
+			if disks = disk.Probe(); enough(disks) {
+				break
+			}
+			known, changed = names, time.Now()
+		}
+	}
+	return disks
+}
+
+// Mount implements node.Disk.
+func (m *machine) Mount(ctx context.Context) error {
+	mark := m.params.DiskMark()
+	marked := disk.Marked(m.probe(func(disks []disk.Disk) bool { return len(disk.Marked(disks, mark)) > 0 }), mark)
+	if len(marked) != 1 {
+		return fmt.Errorf("%d disks carry this node's mark", len(marked))
+	}
+	m.disk = marked[0]
+	return m.disk.Mount(ctx, node.Dir)
+}
+
+// Claim implements node.Disk. It follows a Mount that waited for the disks to settle.
+func (m *machine) Claim(ctx context.Context, order wire.Order) (err error) {
+	m.unmount()
+	mark := m.params.DiskMark()
+	if m.disk, err = disk.Choose(disk.Probe(), mark, order.Disk); err != nil {
+		return err
+	}
+	if m.disk.Mark != mark {
+		m.log.Info("partitioning", "disk", m.disk.Name, "serial", m.disk.Serial)
+		if err := m.disk.Partition(mark); err != nil {
+			return err
+		}
+	}
+	formatted, err := m.disk.Formatted()
+	if err != nil {
+		return err
+	}
+	if !formatted || order.Wipe {
+		if err := m.disk.Format(ctx); err != nil {
+			return err
+		}
+	}
+	if err := m.disk.Mount(ctx, node.Dir); err != nil {
+		return fmt.Errorf("%w (reimage --wipe formats it again)", err)
+	}
+	return nil
+}
+
+// unmount undoes a boot that got part of the way. What was not mounted needs nothing.
+func (m *machine) unmount() {
+	for _, dir := range []string{newRoot, imageDir, node.Dir} {
+		_ = unix.Unmount(dir, 0)
+	}
+}

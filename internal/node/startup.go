@@ -1,0 +1,175 @@
+package node
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"time"
+
+	"bastionctl/internal/keys"
+	"bastionctl/internal/node/bootloader"
+	"bastionctl/internal/wire"
+	"bastionctl/systemd"
+)
+
+// patience is how long a node that has an image waits for the bastion.
+const patience = 10 * time.Second
+
+// Disk is the hardware that Prepare needs.
+type Disk interface {
+	// Mount mounts the node's own disk on Dir, if there is one.
+	Mount(ctx context.Context) error
+	// Claim makes a disk the node's own and mounts it, if the order permits that.
+	Claim(ctx context.Context, order wire.Order) error
+}
+
+// Startup is init's decision of what to run.
+type Startup struct {
+	Order wire.Order
+	*data
+	link *link
+}
+
+// Prepare is the same on every boot: find the disk, ask the bastion, fetch what
+// is missing. After an error it can be run again, once Dir is unmounted.
+func Prepare(ctx context.Context, params wire.Params, disk Disk, log *slog.Logger) (*Startup, error) {
+	d, err := openDisk(ctx, params, disk, log)
+	if err != nil {
+		return nil, err
+	}
+	if err := d.change(func(s *state) {
+		s.judgeTrial(params)
+		s.Params, s.Boot, s.Running = params, wire.Boot{ID: rand.Text(), From: params.From}, wire.Order{}
+	}); err != nil {
+		return nil, err
+	}
+	l, err := startLink(ctx, d, wire.Preparing, log)
+	if err != nil {
+		return nil, err
+	}
+	s := &Startup{data: d, link: l}
+	if err := s.decide(ctx); err != nil {
+		l.update(func(r *wire.Report) { r.Problems = []string{err.Error()} })
+		l.close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// openDisk writes nothing to a disk without a key unless the bastion has an order for it.
+func openDisk(ctx context.Context, params wire.Params, disk Disk, log *slog.Logger) (*data, error) {
+	if err := disk.Mount(ctx); err != nil {
+		log.Warn("the node's disk cannot be used", "error", err)
+	} else if d, err := loadData(); !errors.Is(err, fs.ErrNotExist) {
+		return d, err
+	}
+	anonymous, err := newClient(params, nil)
+	if err != nil {
+		return nil, err
+	}
+	order, err := anonymous.apply(ctx, wire.Report{})
+	if err != nil {
+		return nil, err
+	}
+	if err := disk.Claim(ctx, order); err != nil {
+		_, tellErr := anonymous.apply(ctx, wire.Report{Failure: wire.Failure{Order: order.Number, Reason: err.Error()}})
+		return nil, errors.Join(err, tellErr)
+	}
+	// The key is on disk before the link offers it, so a power cut cannot lose a pinned key.
+	if _, err := keys.Ensure(keyPath); err != nil {
+		return nil, err
+	}
+	return loadData()
+}
+
+func (s *Startup) decide(ctx context.Context) error {
+	for heard := false; !heard || s.state.next().Number == 0; heard = true {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case upgrade := <-s.link.upgrade:
+			return upgrade
+		case <-time.After(patience):
+		case wanted := <-s.link.wanted:
+			if err := s.obey(ctx, wanted); err != nil {
+				return err
+			}
+		}
+	}
+	s.Order = s.state.next()
+	if s.IsTrial() && s.Order.Wipe && s.state.Wiped != s.Order.Number {
+		if err := os.RemoveAll(ScratchDir); err != nil {
+			return err
+		}
+	}
+	return s.change(func(st *state) {
+		st.Running, st.TrialStarted, st.Wiped = s.Order, s.IsTrial(), max(st.Wiped, s.Order.Number)
+	})
+}
+
+func (s *Startup) obey(ctx context.Context, wanted wire.Wanted) error {
+	if err := s.remember(wanted.Settings); err != nil || !s.state.isNew(wanted.Order) {
+		return err
+	}
+	if err := s.tidy(wanted.Order); err != nil {
+		return err
+	}
+	switch err := s.link.fetch(ctx, wanted.Order); {
+	case err == nil:
+		return s.change(func(st *state) { st.stage(wanted.Order) })
+	case hopeless(err):
+		return giveUp(s.data, s.link, wanted.Order, err)
+	case s.state.next().Number != 0:
+		return nil // work on the old image; the agent will go on with the fetch
+	default:
+		return fmt.Errorf("fetching %s: %w", wanted.Order.ImageName, err)
+	}
+}
+
+// IsTrial reports whether the order has yet to prove itself.
+func (s *Startup) IsTrial() bool { return s.Order == s.state.Trial }
+
+// NeedsKexec reports whether the image has another kernel than the one that
+// runs. If so, that kernel has been loaded.
+func (s *Startup) NeedsKexec() (bool, error) {
+	manifest, err := Cache.Manifest(s.Order.Image)
+	if err != nil || manifest.BootID() == s.state.Params.Kernel {
+		return false, err
+	}
+	return true, s.loadKexec(s.Order)
+}
+
+// FromDisk returns what the disk is to start at power-on.
+func (s *Startup) FromDisk() (bootloader.Linux, error) {
+	if s.state.Good.Number != 0 {
+		return s.linux(s.state.Good, wire.FromDisk)
+	}
+	return s.linux(s.Order, wire.FromDisk)
+}
+
+// Furnish adds the node's identity and the agent to the image, which is now the root.
+func (s *Startup) Furnish(binary []byte) error {
+	if err := errors.Join(s.writeIdentity(), systemd.InstallAgent(binary)); err != nil {
+		return err
+	}
+	_, err := applySettings(s.settings)
+	return err
+}
+
+// Leave ends init's link. With a cause, the image could not be started: a trial is then over.
+func (s *Startup) Leave(cause error) (err error) {
+	defer s.link.close()
+	if cause == nil {
+		s.link.update(func(r *wire.Report) { r.Stage, r.Running = wire.Starting, s.Order })
+		return nil
+	}
+	s.link.update(func(r *wire.Report) { r.Problems = []string{cause.Error()} })
+	if s.IsTrial() {
+		err = giveUp(s.data, s.link, s.Order, cause)
+	}
+	return errors.Join(cause, err)
+}

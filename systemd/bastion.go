@@ -1,0 +1,66 @@
+package systemd
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"bastionctl/internal/run"
+)
+
+const (
+	networkUnit = "bastion-network.service"
+	daemonUnit  = "bastion.service"
+	proxySocket = "bastion-ssh.socket"
+	proxyUnit   = "bastion-ssh.service"
+)
+
+var bastionUnits = []string{networkUnit, daemonUnit, proxySocket, proxyUnit}
+
+func systemctl(ctx context.Context, args ...string) error {
+	return run.Quietly(ctx, "systemctl", args...)
+}
+
+// Install writes the bastion's units and starts the daemon, anew if it was
+// running. The proxy is stopped only if its port has changed.
+func Install(ctx context.Context, settings Settings) error {
+	moved := false
+	for _, name := range bastionUnits {
+		changed, err := writeUnit(name, settings)
+		if err != nil {
+			return err
+		}
+		moved = moved || changed && name == proxySocket
+	}
+	if err := systemctl(ctx, "enable", networkUnit, daemonUnit); err != nil {
+		return err
+	}
+	if moved {
+		if err := StopProxy(ctx); err != nil {
+			return err
+		}
+	}
+	return systemctl(ctx, "restart", networkUnit, daemonUnit)
+}
+
+// StartProxy gives the SSH proxy its port, now and at every boot.
+func StartProxy(ctx context.Context) error {
+	return systemctl(ctx, "enable", "--now", proxySocket)
+}
+
+// StopProxy frees the proxy's port, and ends the sessions that pass through it.
+func StopProxy(ctx context.Context) error {
+	return systemctl(ctx, "disable", "--now", proxySocket)
+}
+
+// Uninstall stops and removes whichever of the bastion's units are there.
+func Uninstall(ctx context.Context) (err error) {
+	for _, name := range bastionUnits {
+		path := filepath.Join(unitDir, name)
+		if _, statErr := os.Stat(path); statErr == nil {
+			err = errors.Join(err, systemctl(ctx, "disable", "--now", name), os.Remove(path))
+		}
+	}
+	return errors.Join(err, systemctl(ctx, "daemon-reload"))
+}

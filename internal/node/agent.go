@@ -48,6 +48,9 @@ func RunAgent(ctx context.Context, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
+	if d.self, err = wire.OwnBinary(); err != nil {
+		return err
+	}
 	l, err := startLink(ctx, d, wire.Starting, log)
 	if err != nil {
 		return err

@@ -35,6 +35,7 @@ func LayerDir(order wire.Order) string { return filepath.Join(layersDir, strconv
 
 // data is the node's identity and memory, as read from the data partition.
 type data struct {
+	self     wire.Binary
 	key      ed25519.PrivateKey
 	state    state
 	settings wire.Settings // the last that the bastion sent
@@ -91,11 +92,10 @@ func (d *data) linux(order wire.Order, from string) (linux bootloader.Linux, err
 	if from == wire.FromKexec && order != d.state.Good {
 		params.Trial = order.Number
 	}
-	self, selfErr := wire.OwnBinary()
 	kernel, kernelErr := os.ReadFile(Cache.Path(order.Image, images.KernelFile))
 	initramfs, initramfsErr := os.ReadFile(Cache.Path(order.Image, images.InitramfsFile))
-	linux = bootloader.Linux{Kernel: kernel, Initramfs: append(images.InitArchive(self.Content), initramfs...), Args: params.Args()}
-	return linux, errors.Join(selfErr, kernelErr, initramfsErr)
+	linux = bootloader.Linux{Kernel: kernel, Initramfs: append(images.InitArchive(d.self.Content), initramfs...), Args: params.Args()}
+	return linux, errors.Join(kernelErr, initramfsErr)
 }
 
 // loadKexec readies an order's kernel to follow the running one.

@@ -30,9 +30,8 @@ type link struct {
 }
 
 func startLink(ctx context.Context, d *data, stage wire.Stage, log *slog.Logger) (*link, error) {
-	c, clientErr := newClient(d.state.Params, d.key)
-	self, selfErr := wire.OwnBinary()
-	if err := errors.Join(clientErr, selfErr); err != nil {
+	c, err := newClient(d.state.Params, d.key)
+	if err != nil {
 		return nil, err
 	}
 	l := &link{
@@ -42,7 +41,7 @@ func startLink(ctx context.Context, d *data, stage wire.Stage, log *slog.Logger)
 	// The link outlives ctx, to say why the node is leaving.
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	var running sync.WaitGroup
-	etag := self.ETag
+	etag := d.self.ETag
 	running.Go(func() { l.keepUp(ctx, etag) })
 	l.close = func() {
 		cancel()

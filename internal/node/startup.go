@@ -36,11 +36,12 @@ type Startup struct {
 
 // Prepare is the same on every boot: find the disk, ask the bastion, fetch what
 // is missing. After an error it can be run again, once Dir is unmounted.
-func Prepare(ctx context.Context, params wire.Params, disk Disk, log *slog.Logger) (*Startup, error) {
+func Prepare(ctx context.Context, self wire.Binary, params wire.Params, disk Disk, log *slog.Logger) (*Startup, error) {
 	d, err := openDisk(ctx, params, disk, log)
 	if err != nil {
 		return nil, err
 	}
+	d.self = self
 	if err := d.change(func(s *state) {
 		s.judgeTrial(params)
 		s.Params, s.Boot, s.Running = params, wire.Boot{ID: rand.Text(), From: params.From}, wire.Order{}
@@ -152,8 +153,8 @@ func (s *Startup) FromDisk() (bootloader.Linux, error) {
 }
 
 // Furnish adds the node's identity and the agent to the image, which is now the root.
-func (s *Startup) Furnish(binary []byte) error {
-	if err := errors.Join(s.writeIdentity(), systemd.InstallAgent(binary)); err != nil {
+func (s *Startup) Furnish() error {
+	if err := errors.Join(s.writeIdentity(), systemd.InstallAgent(s.self.Content)); err != nil {
 		return err
 	}
 	_, err := applySettings(s.settings)

@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"bastionctl/internal/node"
-	"bastionctl/internal/wire"
 )
 
 const self = "/init"
@@ -51,7 +50,7 @@ func (m *machine) boot(ctx context.Context) error {
 	if err := m.connect(); err != nil {
 		m.log.Warn("no network", "error", err) // a node with an image starts all the same
 	}
-	startup, err := node.Prepare(ctx, m.params, m, m.log)
+	startup, err := node.Prepare(ctx, m.binary, m.params, m, m.log)
 	if err != nil {
 		return err
 	}
@@ -73,10 +72,6 @@ func (m *machine) boot(ctx context.Context) error {
 
 // enter makes the image the root and readies it for systemd.
 func (m *machine) enter(ctx context.Context, startup *node.Startup) error {
-	binary, err := wire.OwnBinary()
-	if err != nil {
-		return err
-	}
 	if err := mountImage(startup.Order); err != nil {
 		return err
 	}
@@ -87,7 +82,7 @@ func (m *machine) enter(ctx context.Context, startup *node.Startup) error {
 	if err := m.makeBootable(ctx, startup); err != nil {
 		return fmt.Errorf("installing the boot loader: %w", err)
 	}
-	return startup.Furnish(binary.Content)
+	return startup.Furnish()
 }
 
 // makeBootable formats the EFI partition only under an order, which a trial is.

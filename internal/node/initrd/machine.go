@@ -26,6 +26,7 @@ const (
 
 // machine is the node's hardware.
 type machine struct {
+	binary   wire.Binary
 	params   wire.Params
 	log      *slog.Logger
 	modules  *modules
@@ -40,6 +41,9 @@ func newMachine(log *slog.Logger) (*machine, error) {
 	}
 	m := &machine{log: log}
 	if m.params, err = wire.ParseParams(string(cmdline)); err != nil {
+		return nil, err
+	}
+	if m.binary, err = wire.OwnBinary(); err != nil {
 		return nil, err
 	}
 	m.modules, err = loadModules(log)

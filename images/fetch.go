@@ -3,15 +3,15 @@ package images
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"os"
 	"slices"
 	"sync"
 
-	"github.com/google/renameio/v2"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
+
+	"bastionctl/internal/durable"
 )
 
 // Progress is how far a fetch has come.
@@ -48,10 +48,10 @@ func (c Cache) Fetch(ctx context.Context, source Source, id Hash, report func(Pr
 	if err := a.download(ctx, source, missing); err != nil {
 		return err
 	}
-	if err := syncAll(string(c)); err != nil {
+	if err := durable.SyncAll(string(c)); err != nil {
 		return err
 	}
-	return errors.Join(renameio.WriteFile(c.Path(id, manifestFile), encoded, 0o600), syncAll(string(c)))
+	return durable.WriteFile(c.Path(id, manifestFile), encoded, 0o600)
 }
 
 type place struct {

@@ -15,9 +15,9 @@ import (
 	"strings"
 
 	goerofs "github.com/erofs/go-erofs"
-	"github.com/google/renameio/v2"
 
 	"bastionctl/images/erofs"
+	"bastionctl/internal/durable"
 )
 
 // Draft is an image that has passed its checks but is not yet in the store.
@@ -180,7 +180,7 @@ func (d *Draft) Commit() error {
 	if err != nil {
 		return err
 	}
-	if err := syncAll(d.dir); err != nil {
+	if err := durable.SyncAll(d.dir); err != nil {
 		return err
 	}
 	for _, piece := range fresh {
@@ -188,10 +188,10 @@ func (d *Draft) Commit() error {
 			return err
 		}
 	}
-	if err := renameio.WriteFile(d.store.manifestPath(d.ID), d.encoded, 0o600); err != nil {
+	if err := durable.WriteFile(d.store.manifestPath(d.ID), d.encoded, 0o600); err != nil {
 		return err
 	}
-	return syncAll(d.dir)
+	return durable.SyncAll(d.dir)
 }
 
 // Close drops whatever was not committed.

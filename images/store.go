@@ -9,8 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"sort"
-
-	"golang.org/x/sys/unix"
 )
 
 // Store keeps the bastion's images: a file for each manifest, and a zstd frame
@@ -131,12 +129,3 @@ func (r *blobReader) ReadAt(p []byte, offset int64) (n int, err error) {
 	return n, nil
 }
 
-// syncAll makes a batch of files durable: one call instead of thousands of fsyncs.
-func syncAll(dir string) error {
-	f, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	return os.NewSyscallError("syncfs", unix.Syncfs(int(f.Fd())))
-}

@@ -24,6 +24,14 @@ type board struct {
 // countEvery spaces the lines in which only a number has changed.
 const countEvery = 10 * time.Second
 
+// board keeps progress out of the way of JSON.
+func (a *app) board() *board {
+	if a.json {
+		return newBoard(a.err)
+	}
+	return newBoard(a.out)
+}
+
 func newBoard(out io.Writer) *board {
 	return &board{out: out, started: time.Now(), last: map[string]row{}, printed: map[string]time.Time{}}
 }

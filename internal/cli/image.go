@@ -132,7 +132,7 @@ func (a *app) importDirectory(ctx context.Context, root, name string) error {
 }
 
 func (a *app) importArchive(ctx context.Context, archive io.Reader, name string) error {
-	meter := &meter{Reader: archive, board: newBoard(a.err), name: name, shown: time.Now()}
+	meter := &meter{Reader: archive, board: a.board(), name: name, shown: time.Now()}
 	image, err := a.client.Import(ctx, name, meter)
 	if err != nil {
 		return err

@@ -58,7 +58,9 @@ func (a *app) nodeRemoveCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.show(removed, func() { a.say("Removed %s.", strings.Join(removed, ", ")) })
+		return a.show(removed, func() {
+			a.say("Removed %s. Switch off any that still runs: its address may go to a new node.", strings.Join(removed, ", "))
+		})
 	})
 	cmd.Flags().BoolVar(&yes, "yes", false, "do not ask")
 	return a.withJSON(cmd)

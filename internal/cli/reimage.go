@@ -80,7 +80,7 @@ func losses(n api.Node, request api.Reimage) (lost []string) {
 // watch follows orders to their end. They are the daemon's, so it just waits
 // while the daemon is away, and leaving it changes nothing.
 func (a *app) watch(ctx context.Context, ordered []api.Node) (nodes []api.Node, err error) {
-	board := newBoard(a.err)
+	board := a.board()
 	for pending := true; pending; {
 		select {
 		case <-ctx.Done():

@@ -69,7 +69,7 @@ func (a *app) installCommand() *cobra.Command {
 		}
 		a.say("The daemon is running, and serves nodes on %s.", cfg.Network.LAN)
 		if len(installed.Shut) > 0 {
-			a.say("The firewall now closes these ports to the outside: %s.\nTo keep one open, list it under [firewall] in %s and install again.", strings.Join(installed.Shut, " "), config.Path)
+			a.say("The firewall now closes these to the outside: %s.\nTo keep a port open, list it under [firewall] in %s and install again.", strings.Join(installed.Shut, ", "), config.Path)
 		}
 		if !installed.Unconfirmed {
 			a.sayPorts(cfg)

@@ -36,6 +36,7 @@ type Cluster struct {
 	naming sync.Mutex // held while an image is stored, which is too slow to hold mu for
 
 	mu         sync.Mutex // guards all below
+	meta       meta
 	nodes      map[string]*node
 	images     map[string]Image
 	placements map[int]placement // by uid
@@ -51,7 +52,7 @@ func Open(options Options) (*Cluster, error) {
 		return nil, err
 	}
 	c := &Cluster{
-		Options: options, ID: m.Cluster, store: s, started: options.Now(),
+		Options: options, ID: m.Cluster, meta: m, store: s, started: options.Now(),
 		nodes: map[string]*node{}, images: map[string]Image{}, placements: map[int]placement{}, strangers: map[string]bool{},
 	}
 	if err := c.load(); err != nil {
@@ -99,6 +100,9 @@ func (c *Cluster) commit(ch change) error {
 }
 
 func (c *Cluster) adopt(ch change) {
+	if ch.meta != nil {
+		c.meta = *ch.meta
+	}
 	for _, record := range ch.nodes {
 		if c.nodes[record.Name] == nil {
 			c.nodes[record.Name] = &node{observed: observed{state: New}}

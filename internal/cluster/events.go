@@ -37,7 +37,11 @@ func (c *Cluster) tellState(n *node) {
 	if state == n.state {
 		return
 	}
+	was := n.state
 	n.state = state
+	if state == Down && (was == New || was == Failed) {
+		return // it was not expected to answer
+	}
 	switch state {
 	case Ready:
 		c.tell(n.Name, string(state), "takes logins, on %s", n.report.Running.ImageName)

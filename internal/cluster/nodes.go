@@ -33,7 +33,8 @@ func (c *Cluster) AddNode(name, mac string, ip netip.Addr) (Status, error) {
 			return Status{}, err
 		}
 	}
-	record := Node{Name: name, ID: uuid.New(), MACs: []string{mac}, IP: ip}
+	// A machine that is added again gets the id it had, and so still knows its disk.
+	record := Node{Name: name, ID: uuid.NewSHA1(c.ID, []byte(mac)), MACs: []string{mac}, IP: ip}
 	if err := c.checkNew(record); err != nil {
 		return Status{}, err
 	}

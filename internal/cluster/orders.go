@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/google/uuid"
+
 	"bastionctl/internal/wire"
 )
 
@@ -32,11 +34,13 @@ func (c *Cluster) Order(request Reimage) ([]Status, error) {
 	if request.Disk != "" && len(selected) > 1 {
 		return nil, errors.New("--disk names one disk, so give one node")
 	}
-	var ch change
+	numbered := c.meta
+	numbered.LastOrder++
+	ch := change{meta: &numbered}
 	var ordered []Status
 	for _, n := range selected {
 		status := c.status(n)
-		if status.Node, err = c.withOrder(n.Node, request); err != nil {
+		if status.Node, err = c.withOrder(n.Node, numbered.LastOrder, request); err != nil {
 			return nil, err
 		}
 		ordered, ch.nodes = append(ordered, status), append(ch.nodes, status.Node)
@@ -58,9 +62,9 @@ func (c *Cluster) Order(request Reimage) ([]Status, error) {
 	return ordered, nil
 }
 
-func (c *Cluster) withOrder(n Node, request Reimage) (Node, error) {
+func (c *Cluster) withOrder(n Node, number int, request Reimage) (Node, error) {
 	image, err := c.imageFor(n, request.Image)
-	n.Order = wire.Order{Number: n.Order.Number + 1, Image: image.ID, ImageName: image.Name, Disk: request.Disk, Wipe: request.Wipe}
+	n.Order = wire.Order{Number: number, Image: image.ID, ImageName: image.Name, Disk: request.Disk, Wipe: request.Wipe}
 	n.Failure = ""
 	if request.NewKey {
 		n.Key = nil
@@ -68,14 +72,20 @@ func (c *Cluster) withOrder(n Node, request Reimage) (Node, error) {
 	return n, err
 }
 
-// enrolling returns the node at an address if it may enrol: trust on first
+// Applicant is a machine that has no key pinned, and so is known only by its claims.
+type Applicant struct {
+	From netip.AddrPort
+	Node uuid.UUID // tells it from a removed node that still runs at the address
+}
+
+// enrolling returns the applicant's node if it may enrol: trust on first
 // use, and only between the admin's order and the first key.
-func (c *Cluster) enrolling(from netip.AddrPort) (*node, error) {
-	n := c.find(func(n Node) bool { return n.IP == from.Addr() })
+func (c *Cluster) enrolling(a Applicant) (*node, error) {
+	n := c.find(func(n Node) bool { return n.IP == a.From.Addr() && n.ID == a.Node })
 	switch {
 	case n == nil:
 		return nil, errors.New("this machine is not a node of the cluster")
-	case from.Port() >= 1024:
+	case a.From.Port() >= 1024:
 		return nil, errors.New("only root on a node may enrol it")
 	case n.Key != nil:
 		c.lostKey(n)
@@ -92,10 +102,10 @@ func (c *Cluster) lostKey(n *node) {
 }
 
 // Apply gives a node with no key its order, or takes its word that it cannot carry it out.
-func (c *Cluster) Apply(from netip.AddrPort, report wire.Report) (wire.Order, error) {
+func (c *Cluster) Apply(a Applicant, report wire.Report) (wire.Order, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	n, err := c.enrolling(from)
+	n, err := c.enrolling(a)
 	if err != nil {
 		return wire.Order{}, err
 	}
@@ -103,11 +113,11 @@ func (c *Cluster) Apply(from netip.AddrPort, report wire.Report) (wire.Order, er
 	return n.Order, c.settle(n, wire.Report{Failure: clean(report).Failure})
 }
 
-// Enrol binds a key to the node at an address.
-func (c *Cluster) Enrol(from netip.AddrPort, key ed25519.PublicKey) error {
+// Enrol binds a key to the applicant's node.
+func (c *Cluster) Enrol(a Applicant, key ed25519.PublicKey) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	n, err := c.enrolling(from)
+	n, err := c.enrolling(a)
 	if err != nil {
 		return err
 	}

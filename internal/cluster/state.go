@@ -49,7 +49,7 @@ func (n *node) judge(started, now time.Time) (State, string) {
 		return Booting, describeStage(n.report)
 	case now.Sub(n.signTime) < bootPatience:
 		return Booting, n.sign
-	case n.wakes == 0 && now.Sub(started) < wire.Silence:
+	case n.wakes == 0 && n.Key != nil && n.report.Stage == "" && now.Sub(started) < wire.Silence:
 		return Unknown, "waiting for it to report"
 	case n.wakes == 0:
 		return Down, "not answering"

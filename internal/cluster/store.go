@@ -29,12 +29,16 @@ const (
 type meta struct {
 	Format  int       `json:"format"`
 	Cluster uuid.UUID `json:"cluster"`
+	// Orders are numbered across the cluster, so a node that is removed and
+	// added again is never given a number that it has acted on.
+	LastOrder int `json:"last_order"`
 }
 
 type store struct{ db *bbolt.DB }
 
 // change is written whole or not at all.
 type change struct {
+	meta    *meta
 	nodes   []Node
 	removed []string // names of nodes
 	images  []Image
@@ -84,6 +88,9 @@ func put(tx *bbolt.Tx, bucket string, key []byte, value any) error {
 
 func (s store) write(c change) error {
 	err := s.db.Update(func(tx *bbolt.Tx) (err error) {
+		if c.meta != nil {
+			err = put(tx, metaBucket, []byte(metaBucket), c.meta)
+		}
 		for _, n := range c.nodes {
 			err = errors.Join(err, put(tx, nodeBucket, []byte(n.Name), n))
 		}

@@ -14,6 +14,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/google/uuid"
+
 	"bastionctl/internal/cluster"
 	"bastionctl/internal/wire"
 )
@@ -34,8 +36,8 @@ func (d *daemon) nodeHandler() http.Handler {
 	enrolled.HandleFunc("GET "+wire.LinkPath, d.serveLink)
 
 	mux := http.NewServeMux()
-	mux.HandleFunc("POST "+wire.EnrolPath, d.serveOrder)
-	mux.HandleFunc("PUT "+wire.EnrolPath, d.serveEnrolment)
+	mux.HandleFunc("POST "+wire.EnrolPath+"{node}", d.serveOrder)
+	mux.HandleFunc("PUT "+wire.EnrolPath+"{node}", d.serveEnrolment)
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		key := wire.PeerKey(r.TLS)
 		if _, known := d.cluster.Find(func(n cluster.Node) bool { return n.Holds(key) }); !known {
@@ -52,9 +54,11 @@ func (d *daemon) serveBinary(w http.ResponseWriter, r *http.Request) {
 	http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(d.binary.Content))
 }
 
-func caller(r *http.Request) netip.AddrPort {
-	from, _ := netip.ParseAddrPort(r.RemoteAddr) // the zero value is no node's
-	return from
+// applicant leaves zero what it cannot read, which matches no node.
+func applicant(r *http.Request) (a cluster.Applicant) {
+	a.From, _ = netip.ParseAddrPort(r.RemoteAddr)
+	a.Node, _ = uuid.Parse(r.PathValue("node"))
+	return a
 }
 
 func (d *daemon) serveOrder(w http.ResponseWriter, r *http.Request) {
@@ -65,7 +69,7 @@ func (d *daemon) serveOrder(w http.ResponseWriter, r *http.Request) {
 		json.NewDecoder(http.MaxBytesReader(w, r.Body, wire.MaxReport)).Decode(&report),
 	)
 	if err == nil {
-		order, err = d.cluster.Apply(caller(r), report)
+		order, err = d.cluster.Apply(applicant(r), report)
 	}
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusForbidden)
@@ -75,7 +79,7 @@ func (d *daemon) serveOrder(w http.ResponseWriter, r *http.Request) {
 }
 
 func (d *daemon) serveEnrolment(w http.ResponseWriter, r *http.Request) {
-	if err := d.cluster.Enrol(caller(r), wire.PeerKey(r.TLS)); err != nil {
+	if err := d.cluster.Enrol(applicant(r), wire.PeerKey(r.TLS)); err != nil {
 		http.Error(w, err.Error(), http.StatusForbidden)
 		return
 	}

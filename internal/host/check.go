@@ -7,10 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path"
 	"strings"
+
+	"github.com/vishvananda/netlink"
 
 	"bastionctl/internal/accounts"
 	"bastionctl/internal/config"
@@ -32,7 +35,7 @@ func RequireRoot() error {
 
 // Check reports all that keeps this machine from serving cfg. It changes nothing.
 func Check(ctx context.Context, cfg config.Config) error {
-	err := errors.Join(checkPackages(), hostssh.Check(), checkInterface(cfg.Network.LAN), checkInterface(cfg.Network.WAN))
+	err := errors.Join(checkPackages(), hostssh.Check(), checkInterface(cfg.Network.LAN), checkInterface(cfg.Network.WAN), checkOverlap(cfg.Network))
 	directory, loadErr := accounts.Load(ctx)
 	if loadErr != nil {
 		return errors.Join(err, loadErr)
@@ -68,6 +71,18 @@ func checkInterface(name string) error {
 		}
 	}
 	return fmt.Errorf("there is no interface %q: this machine has %s", name, strings.Join(names, ", "))
+}
+
+// checkOverlap keeps the firewall from taking the admin's own network for the cluster's.
+func checkOverlap(network config.Network) error {
+	all, err := netlink.AddrList(nil, netlink.FAMILY_V4)
+	for _, address := range all {
+		other, _ := netip.ParsePrefix(address.IPNet.String())
+		if iface, _ := net.InterfaceByIndex(address.LinkIndex); iface != nil && iface.Name != network.LAN && other.Overlaps(network.Address) {
+			return fmt.Errorf("%s overlaps %s on %s: choose another network for the cluster", network.Address, other, iface.Name)
+		}
+	}
+	return err
 }
 
 // Shares returns what the bastion exports.

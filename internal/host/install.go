@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"time"
 
 	"bastionctl/firewall"
 	"bastionctl/internal/accounts"
@@ -37,8 +36,11 @@ func Install(ctx context.Context, cfg config.Config) (result Installed, err erro
 	if err != nil {
 		return result, err
 	}
+	if listening, _ := hostssh.Listening(); slices.Contains(listening, cfg.SSH.AdminPort) && !slices.Contains(sshd.Ports, cfg.SSH.AdminPort) {
+		return result, fmt.Errorf("another program listens on port %d: set another ssh.admin_port in %s", cfg.SSH.AdminPort, config.Path)
+	}
 	if _, missing := firewall.Show(ctx); missing != nil {
-		if result.Shut, err = firewall.Shut(policy(ctx, cfg)); err != nil {
+		if result.Shut, err = shut(ctx, cfg); err != nil {
 			return result, err
 		}
 	}
@@ -95,21 +97,10 @@ func Confirm(ctx context.Context, cfg config.Config) error {
 	if err := hostssh.Listen(ctx, []uint16{cfg.SSH.AdminPort}, cfg.SSH.Port); err != nil {
 		return err
 	}
-	if err := startProxy(ctx); err != nil {
+	if err := systemd.StartProxy(ctx); err != nil {
 		return errors.Join(err, systemd.StopProxy(ctx), hostssh.Listen(ctx, before.Ports, 0))
 	}
 	return firewall.Apply(ctx, policy(ctx, cfg))
-}
-
-// startProxy tries a few times, since sshd lets go of the port only a moment after its reload.
-func startProxy(ctx context.Context) (err error) {
-	for range 4 {
-		if err = systemd.StartProxy(ctx); err == nil {
-			break
-		}
-		time.Sleep(time.Second)
-	}
-	return err
 }
 
 // Uninstall stops everything and gives sshd its own ports back. It deletes no

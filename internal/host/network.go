@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"regexp"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -12,6 +14,7 @@ import (
 	"bastionctl/firewall"
 	"bastionctl/internal/config"
 	"bastionctl/internal/hostssh"
+	"bastionctl/internal/run"
 )
 
 // policy keeps open every port that sshd has now, so it can lock no admin out.
@@ -21,6 +24,25 @@ func policy(ctx context.Context, cfg config.Config) firewall.Policy {
 	slices.Sort(tcp)
 	return firewall.Policy{LAN: cfg.Network.LAN, Cluster: cfg.Network.Address, WAN: cfg.Network.WAN, TCP: slices.Compact(tcp), UDP: cfg.Firewall.OpenUDP}
 }
+
+// shut lists what the firewall will close. NFS, which has a score of ports, is one word.
+func shut(ctx context.Context, cfg config.Config) ([]string, error) {
+	ports, err := firewall.Shut(policy(ctx, cfg))
+	registered, _ := run.Output(ctx, "rpcinfo") // without it, they are all listed
+	rpc := map[string]bool{}
+	for _, match := range rpcAddress.FindAllStringSubmatch(registered, -1) {
+		high, _ := strconv.Atoi(match[2])
+		low, _ := strconv.Atoi(match[3])
+		rpc[fmt.Sprintf("%s/%d", match[1], high<<8|low)] = true
+	}
+	if others := slices.DeleteFunc(slices.Clone(ports), func(port string) bool { return rpc[port] }); len(others) < len(ports) {
+		ports = slices.Insert(others, 0, "NFS")
+	}
+	return ports, err
+}
+
+// The port's two bytes follow the address, as in "tcp 0.0.0.0.8.1" (RFC 5665).
+var rpcAddress = regexp.MustCompile(`(tcp|udp)6?\s+\S+\.(\d+)\.(\d+)\s`)
 
 // NetworkUp loads the firewall, and then gives the cluster's interface its address.
 func NetworkUp(ctx context.Context, cfg config.Config) error {

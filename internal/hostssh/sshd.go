@@ -1,6 +1,7 @@
 package hostssh
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +12,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"bastionctl/internal/durable"
 	"bastionctl/internal/run"
@@ -71,41 +75,83 @@ func Check() error {
 
 // Guard has sshd refuse the cluster's users, and those admins too.
 func Guard(ctx context.Context, barred []string) error {
-	return change(ctx, func(d *dropIn) { d.barred = barred }, func(Settings) error { return nil })
+	return change(ctx, func(d *dropIn) { d.barred = barred }, func(Settings) error { return reload(ctx) })
 }
 
-// Listen has sshd listen on ports, and not on free. With no ports it goes back to its own.
+// Listen has sshd listen on ports, and let go of free. With no ports it goes back to its own.
 func Listen(ctx context.Context, ports []uint16, free uint16) error {
+	suits := func(has []uint16) bool {
+		return !slices.Contains(has, free) && !slices.ContainsFunc(ports, func(p uint16) bool { return !slices.Contains(has, p) })
+	}
 	return change(ctx, func(d *dropIn) { d.ports = ports }, func(s Settings) error {
-		if slices.Contains(s.Ports, free) || slices.ContainsFunc(ports, func(p uint16) bool { return !slices.Contains(s.Ports, p) }) {
+		if !suits(s.Ports) {
 			return fmt.Errorf("sshd's own settings keep it on the ports %v: take the port out of the Port and ListenAddress lines of %s", s.Ports, mainConfig)
 		}
-		return nil
+		// A reload takes effect a moment later, and is lost if sshd is in the middle of another.
+		for try := range 200 {
+			if try%50 == 0 {
+				if err := reload(ctx); err != nil {
+					return err
+				}
+			}
+			if listening, err := Listening(); err != nil || suits(listening) {
+				return err
+			}
+			time.Sleep(100 * time.Millisecond)
+		}
+		return fmt.Errorf("sshd did not move to the ports %v: see `systemctl status ssh.service ssh.socket`", ports)
 	})
 }
 
-// change alters the drop-in, and puts it back unless sshd accepts it and verify the result.
-func change(ctx context.Context, alter func(*dropIn), verify func(Settings) error) error {
+// Listening returns the TCP ports on which anything listens.
+func Listening() (ports []uint16, err error) {
+	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
+		sockets, diagErr := netlink.SocketDiagTCP(family)
+		if family == unix.AF_INET { // IPv6 may be switched off
+			err = diagErr
+		}
+		for _, socket := range sockets {
+			if socket.State == netlink.TCP_LISTEN {
+				ports = append(ports, socket.ID.SourcePort)
+			}
+		}
+	}
+	return ports, err
+}
+
+// change alters the drop-in, and puts it back unless sshd accepts it and activate succeeds.
+func change(ctx context.Context, alter func(*dropIn), activate func(Settings) error) error {
+	if err := Check(); err != nil {
+		return err
+	}
+	// The daemon and the command line both come here.
+	lock, err := os.Open(mainConfig)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
+		return err
+	}
 	old, err := os.ReadFile(dropInPath)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	d := parseDropIn(old)
-	alter(&d)
-	changed := !durable.Holds(dropInPath, d.render())
-	if err := errors.Join(Check(), durable.WriteFile(dropInPath, d.render(), 0o644)); err != nil {
+	if alter(&d); bytes.Equal(old, d.render()) {
+		return nil
+	}
+	if err := durable.WriteFile(dropInPath, d.render(), 0o644); err != nil {
 		return err
 	}
 	settings, err := Read(ctx)
-	if err == nil {
-		err = verify(settings)
-	}
-	if err != nil {
+	if err != nil { // no reload: sshd would not survive it
 		return errors.Join(err, durable.WriteFile(dropInPath, old, 0o644))
-	} else if !changed {
-		return nil
 	}
-	return reload(ctx)
+	if err := activate(settings); err != nil {
+		return errors.Join(err, durable.WriteFile(dropInPath, old, 0o644), reload(context.WithoutCancel(ctx)))
+	}
+	return nil
 }
 
 // reload ends no session. An sshd that is not running reads the file when it starts.
@@ -126,5 +172,5 @@ func signalSSHD() error {
 	if name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid)); string(name) != "sshd\n" {
 		return nil
 	}
-	return syscall.Kill(pid, syscall.SIGHUP)
+	return unix.Kill(pid, unix.SIGHUP)
 }

@@ -26,6 +26,7 @@ const maxBinary = 256 << 20
 // client talks to the bastion.
 type client struct {
 	url        string
+	enrolPath  string
 	http       *http.Client
 	privileged *http.Client // from a port that only root can use
 }
@@ -40,8 +41,9 @@ func newClient(params wire.Params, key ed25519.PrivateKey) (*client, error) {
 		}}
 	}
 	return &client{
-		url:  "https://" + netip.AddrPortFrom(params.Bastion, wire.Port).String(),
-		http: transport(dialer(0).DialContext), privileged: transport(dialPrivileged),
+		url:       "https://" + netip.AddrPortFrom(params.Bastion, wire.Port).String(),
+		enrolPath: wire.EnrolPath + params.Node.String(),
+		http:      transport(dialer(0).DialContext), privileged: transport(dialPrivileged),
 	}, err
 }
 
@@ -97,7 +99,7 @@ func (c *client) apply(ctx context.Context, report wire.Report) (order wire.Orde
 	if err != nil {
 		return order, err
 	}
-	resp, err := c.do(ctx, c.privileged, http.MethodPost, wire.EnrolPath, nil, body)
+	resp, err := c.do(ctx, c.privileged, http.MethodPost, c.enrolPath, nil, body)
 	if err != nil {
 		return order, err
 	}
@@ -107,7 +109,7 @@ func (c *client) apply(ctx context.Context, report wire.Report) (order wire.Orde
 }
 
 func (c *client) enrol(ctx context.Context) error {
-	resp, err := c.do(ctx, c.privileged, http.MethodPut, wire.EnrolPath, nil, nil)
+	resp, err := c.do(ctx, c.privileged, http.MethodPut, c.enrolPath, nil, nil)
 	if err != nil {
 		return err
 	}

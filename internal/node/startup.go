@@ -102,14 +102,12 @@ func (s *Startup) decide(ctx context.Context) error {
 		}
 	}
 	s.Order = s.state.next()
-	if s.IsTrial() && s.Order.Wipe && s.state.Wiped != s.Order.Number {
+	if s.state.wipeDue() {
 		if err := os.RemoveAll(ScratchDir); err != nil {
 			return err
 		}
 	}
-	return s.change(func(st *state) {
-		st.Running, st.TrialStarted, st.Wiped = s.Order, s.IsTrial(), max(st.Wiped, s.Order.Number)
-	})
+	return s.change((*state).start)
 }
 
 func (s *Startup) obey(ctx context.Context, wanted wire.Wanted) error {

@@ -66,6 +66,14 @@ func (s *state) next() wire.Order {
 	return s.Good
 }
 
+// wipeDue reports whether /scratch is to be emptied before the next start.
+func (s *state) wipeDue() bool { return s.Trial.Wipe && s.Wiped < s.Trial.Number }
+
+// start records that the next order is being started, which uses up a trial and a wipe.
+func (s *state) start() {
+	s.Running, s.TrialStarted, s.Wiped = s.next(), s.Trial.Number != 0, max(s.Wiped, s.Trial.Number)
+}
+
 // prove records that the running image works.
 func (s *state) prove() {
 	if s.Running == s.Trial {

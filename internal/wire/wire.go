@@ -1,6 +1,6 @@
 // Package wire is what the bastion and its nodes say to each other. Both ends
-// run the same binary, so only BinaryPath and the kernel arguments are fixed
-// for all versions.
+// run the same binary, so only BinaryPath, the PUT of EnrolPath and the kernel
+// arguments are fixed for all versions.
 package wire
 
 import (
@@ -20,9 +20,9 @@ const (
 	// BinaryPath serves the bastion's binary to a node that proves its key. The
 	// ETag is the binary's SHA-256 in hex, so If-None-Match asks "am I current?".
 	BinaryPath = "/binary"
-	// EnrolPath gives a node with no key its Order (POST of a Report) and then
-	// accepts the key that it connects with (PUT).
-	EnrolPath = "/enrolment"
+	// EnrolPath, followed by its id, gives a node with no key its Order (POST of
+	// a Report) and then accepts the key that it connects with (PUT).
+	EnrolPath = "/enrolment/"
 	// LinkPath is upgraded to lines of JSON: Reports go up, Wanted comes down.
 	LinkPath = "/link"
 )

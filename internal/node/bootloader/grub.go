@@ -32,7 +32,10 @@ func (p Partition) path(name string) string { return filepath.Join(string(p), na
 const installedMark = "grub/installed"
 
 // Mount mounts the partition, and fails unless GRUB is installed on it.
-func (p Partition) Mount(device string) error {
+func (p Partition) Mount(ctx context.Context, device string) error {
+	// FAT has no journal, and a power cut can leave a name that points into
+	// another file. If the repair fails, so does the mount.
+	_ = run.Quietly(ctx, "fsck.fat", "-a", device)
 	if err := p.mount(device); err != nil {
 		return err
 	}
@@ -74,7 +77,9 @@ func (p Partition) Install(ctx context.Context, disk, device string, linux Linux
 			return err
 		}
 	}
-	unix.Sync()
+	if err := durable.SyncAll(string(p)); err != nil {
+		return err
+	}
 	return durable.WriteFile(p.path(installedMark), nil, 0o600)
 }
 
@@ -83,9 +88,6 @@ func (p Partition) Install(ctx context.Context, disk, device string, linux Linux
 func (p Partition) Select(linux Linux) error {
 	kernel, initramfs := fileName(linux.Kernel), fileName(linux.Initramfs)
 	script := fmt.Sprintf("linux /linux/%s %s\ninitrd /linux/%s\nboot\nexit 1\n", kernel, strings.Join(linux.Args, " "), initramfs)
-	if durable.Holds(p.path("grub/grub.cfg"), []byte(script)) {
-		return nil
-	}
 	if err := errors.Join(
 		durable.WriteFile(p.path("linux/"+kernel), linux.Kernel, 0o600),
 		durable.WriteFile(p.path("linux/"+initramfs), linux.Initramfs, 0o600),
@@ -101,7 +103,7 @@ func (p Partition) Select(linux Linux) error {
 			err = errors.Join(err, os.Remove(p.path("linux/"+file.Name())))
 		}
 	}
-	return err
+	return errors.Join(err, durable.SyncAll(string(p)))
 }
 
 func fileName(content []byte) string {

@@ -87,7 +87,7 @@ func (m *machine) enter(ctx context.Context, startup *node.Startup) error {
 
 // makeBootable formats the EFI partition only under an order, which a trial is.
 func (m *machine) makeBootable(ctx context.Context, startup *node.Startup) error {
-	err := node.EFI.Mount(m.disk.EFIDevice())
+	err := node.EFI.Mount(ctx, m.disk.EFIDevice())
 	if err == nil {
 		return nil
 	} else if !startup.IsTrial() {

@@ -41,6 +41,7 @@ func status(s rig.Script, want ...string) {
 		s.Check(strings.Contains(shown, row), "status to show %q", row)
 	}
 	s.Check(!strings.Contains(shown, "problem:"), "no problem in status")
+	s.Check(strings.Count(shown, "warning:") == strings.Count(shown, "does not support Wake-on-LAN"), "no warning but that QEMU's cards cannot be armed")
 }
 
 func setUp(s rig.Script) {

@@ -127,7 +127,8 @@ func (s Script) Eventually(on Shell, line string) {
 	}))
 }
 
-func query[T any](s Script, command string) (result T) {
+// Query returns what a command prints with --json.
+func Query[T any](s Script, command string) (result T) {
 	s.Helper()
 	s.Must(json.Unmarshal([]byte(s.Quiet().Do(s.Admin, "bastionctl "+command+" --json")), &result))
 	return result
@@ -136,7 +137,7 @@ func query[T any](s Script, command string) (result T) {
 // Node returns a node as `status` shows it.
 func (s Script) Node(name string) api.Node {
 	s.Helper()
-	for _, n := range query[api.Status](s, "status").Nodes {
+	for _, n := range Query[api.Status](s, "status").Nodes {
 		if n.Name == name {
 			return n
 		}
@@ -161,7 +162,7 @@ func (s Script) Await(state string, names ...string) {
 // Events returns a node's events, oldest first, each as "kind: text".
 func (s Script) Events(node string) (events []string) {
 	s.Helper()
-	for _, event := range query[[]api.Event](s, "events --last 10000") {
+	for _, event := range Query[[]api.Event](s, "events --last 10000") {
 		if event.Node == node {
 			events = append(events, event.Kind+": "+event.Text)
 		}

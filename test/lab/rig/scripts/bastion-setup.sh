@@ -19,7 +19,7 @@ install -d -o ops -g ops -m 700 /home/ops/.ssh
 install -o ops -g ops -m 600 /root/.ssh/ops.pub /home/ops/.ssh/authorized_keys
 install -m 644 /root/.ssh/id_ed25519.pub /home/ops/demo.pub
 echo "bastion,[bastion]:2222 $(cat /etc/ssh/ssh_host_ed25519_key.pub)" >/root/.ssh/known_hosts
-printf 'Match user ops\n\tIdentityFile ~/.ssh/ops\nHost *\n\tStrictHostKeyChecking yes\n\tBatchMode yes\n' >/root/.ssh/config
+printf 'Match user ops,ops+*\n\tIdentityFile ~/.ssh/ops\nHost *\n\tStrictHostKeyChecking yes\n\tBatchMode yes\n' >/root/.ssh/config
 
 printf 'virtio_pci\nvirtio_blk\next4\ncrc32c_generic\n' >>/etc/initramfs-tools/modules
 printf 'MODULES=list\nCOMPRESS=gzip\n' >/etc/initramfs-tools/conf.d/lab

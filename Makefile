@@ -1,0 +1,47 @@
+# The demo, tests and benchmarks make namespaces, so they run as root.
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/bastionctl
+LINT_VERSION := v2.15.0
+LINT := $(CACHE)/tools/golangci-lint-$(LINT_VERSION)/golangci-lint
+export PATH := $(CACHE)/go/bin:$(PATH):/usr/local/go/bin:/usr/sbin:/sbin
+
+.PHONY: build demo test quick lint unit bench
+
+build:
+	@test/setup.sh build $(CACHE)
+	CGO_ENABLED=0 go build -trimpath -ldflags='-s -w' -o bin/bastionctl ./cmd/bastionctl
+
+ifneq ($(shell id -u),0)
+demo test quick lint unit bench:
+	sudo env "PATH=$$PATH" $(MAKE) $@
+else
+demo:
+	@test/setup.sh lab $(CACHE)
+	go run ./test/lab demo
+
+# Everything. The VMs go last and alone, since they need every core.
+test: quick
+	go test -count=1 -timeout 60m -v ./test/e2e/vm
+
+# Everything but the VMs.
+quick: lint unit
+	go test -count=1 -timeout 20m ./test/e2e/light
+
+lint: $(LINT)
+	go vet ./...
+	$(LINT) run
+	shellcheck .ci/run $$(find test -name '*.sh')
+
+unit: $(LINT)
+	go test -race -count=1 $$(go list ./... | grep -v /test/e2e/)
+
+bench:
+	@test/setup.sh lab $(CACHE)
+	go run ./test/bench
+
+$(LINT): | test-tools
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+.PHONY: test-tools
+test-tools:
+	@test/setup.sh test $(CACHE)
+endif

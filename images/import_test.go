@@ -1,0 +1,229 @@
+package images
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"bastionctl/test/netns"
+	"bastionctl/test/tinyroot"
+)
+
+func TestMain(m *testing.M) { netns.Main(m) }
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func sh(t *testing.T, dir, script string) string {
+	t.Helper()
+	cmd := exec.Command("bash", "-euo", "pipefail", "-c", script)
+	cmd.Dir = dir
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v: %s", script, err, out)
+	}
+	return string(out)
+}
+
+func newStore(t testing.TB) *Store {
+	t.Helper()
+	s, err := OpenStore(t.TempDir())
+	must(t, err)
+	return s
+}
+
+func add(t *testing.T, s *Store, archive []byte) *Draft {
+	t.Helper()
+	d, err := s.Import(t.Context(), bytes.NewReader(archive))
+	must(t, err)
+	must(t, d.Commit())
+	must(t, d.Close())
+	return d
+}
+
+func save(t *testing.T, s *Store, blob Blob, path string) {
+	t.Helper()
+	content, err := io.ReadAll(s.Open(blob))
+	must(t, err)
+	must(t, os.WriteFile(path, content, 0o600))
+}
+
+// withEntries returns the tiny root followed by more entries, which have no content.
+func withEntries(t testing.TB, headers ...tar.Header) []byte {
+	base := tinyroot.Tar(tinyroot.Files())
+	archive := bytes.NewBuffer(base[:len(base)-2*tarBlock])
+	w := tar.NewWriter(archive)
+	for _, h := range headers {
+		must(t, w.WriteHeader(&h))
+	}
+	must(t, w.Close())
+	return archive.Bytes()
+}
+
+func noise(seed uint64, size int) string {
+	content := make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{byte(seed), byte(seed >> 8)}).Read(content)
+	return string(content)
+}
+
+const oddities = `
+cd root
+mkdir -p odd/many 'odd/!sorts before the dot' odd/empty; cd odd
+for size in 0 1 4095 4096 4097 131072 1048576 3000001; do head -c $size /dev/urandom >size$size; done
+for i in $(seq 700); do echo $i >many/a-rather-long-name-$i; done
+echo x >"$(printf 'n%.0s' {1..255})"; echo y >$'new\nline \xff'
+echo z >one; ln one two; ln one many/three; ln -s ../etc soft; ln -s /nowhere dangling
+mkfifo fifo; mknod null c 1 3; mknod far b 259 70000; truncate -s 5M sparse
+cp one ping; setcap cap_net_raw+ep ping
+cp one suid; chown 70000:70001 suid; chmod 6755 suid; chmod 1777 empty
+cp one acl; setfacl -m u:1234:rw acl; setfacl -dm g:99:rx many; setfattr -n user.note -v hello acl
+touch -d '2001-02-03 04:05:06.789' one
+`
+
+const describe = `cd %s
+find . -printf '%%p %%y %%m %%U:%%G %%T@ %%l\n' | sort
+find . ! -type d -printf '%%p %%n %%s\n' | sort
+find . -type f -print0 | sort -z | xargs -0 sha256sum
+find . -print0 | sort -z | xargs -0 getfattr -hd -m - -e hex
+stat -c '%%t:%%T' odd/null odd/far; stat -c %%i odd/one odd/two odd/many/three | uniq | wc -l
+`
+
+func TestTheKernelMountsExactlyWhatWasPacked(t *testing.T) {
+	dir, s := t.TempDir(), newStore(t)
+	must(t, os.WriteFile(dir+"/tiny.tar", tinyroot.Tar(tinyroot.Files()), 0o600))
+	sh(t, dir, "mkdir root mnt; tar -C root -xf tiny.tar"+oddities)
+	var archive bytes.Buffer
+	must(t, Pack(t.Context(), dir+"/root", &archive))
+	save(t, s, add(t, s, archive.Bytes()).Manifest.Root, dir+"/root.erofs")
+
+	sh(t, dir, "fsck.erofs --extract root.erofs; mount -o loop,ro root.erofs mnt")
+	defer sh(t, dir, "umount mnt")
+	must(t, os.WriteFile(dir+"/want", []byte(sh(t, dir, fmt.Sprintf(describe, "root"))), 0o600))
+	must(t, os.WriteFile(dir+"/got", []byte(sh(t, dir, fmt.Sprintf(describe, "mnt"))), 0o600))
+	sh(t, dir, "diff --text want got; grep -q security.capability got; grep -q posix_acl_default got")
+}
+
+func TestIdentityIsLeftOut(t *testing.T) {
+	files := tinyroot.Files()
+	files["etc/ssh/ssh_host_ed25519_key"], files["./etc/machine-id"] = "SECRET", "SECRET"
+	s := newStore(t)
+	root, err := io.ReadAll(s.Open(add(t, s, tinyroot.Tar(files)).Manifest.Root))
+	must(t, err)
+	if bytes.Contains(root, []byte("SECRET")) || bytes.Contains(root, []byte("machine-id")) {
+		t.Error("the image holds the identity of the machine that it was made on")
+	}
+}
+
+func TestCompressionChangesNothing(t *testing.T) {
+	dir, s := t.TempDir(), newStore(t)
+	plain := tinyroot.Tar(tinyroot.Files())
+	must(t, os.WriteFile(dir+"/plain", plain, 0o600))
+	want := add(t, s, plain).ID
+	for _, tool := range []string{"gzip", "xz", "zstd"} {
+		if got := add(t, s, []byte(sh(t, dir, tool+" <plain"))).ID; got != want {
+			t.Errorf("%s gives image %s, want %s", tool, got, want)
+		}
+	}
+}
+
+func TestABadArchiveIsExplainedAndLeavesNothing(t *testing.T) {
+	whole := tinyroot.Tar(tinyroot.Files())
+	edited := func(edit func(map[string]string)) []byte {
+		files := tinyroot.Files()
+		edit(files)
+		return tinyroot.Tar(files)
+	}
+	var zipped bytes.Buffer
+	w := gzip.NewWriter(&zipped)
+	_, _ = w.Write(whole)
+	must(t, w.Close())
+	zipped.Bytes()[zipped.Len()-6] ^= 1
+
+	for name, c := range map[string]struct {
+		archive []byte
+		want    string
+	}{
+		"empty":               {nil, "not a tar archive"},
+		"text":                {bytes.Repeat([]byte("hello\n"), 999), "not a tar archive"},
+		"cut in a file":       {whole[:tarBlock+3], "cut short"},
+		"cut between entries": {whole[:len(whole)-2*tarBlock], "cut short"},
+		"wrong checksum":      {zipped.Bytes(), "checksum"},
+		"in a folder":         {tinyroot.Tar(map[string]string{"rootfs/etc/x": ""}), "pack the root itself"},
+		"no kernel":           {edited(func(f map[string]string) { delete(f, "boot/vmlinuz-"+tinyroot.Kernel) }), "add the package linux-image-amd64"},
+		"no sshd":             {edited(func(f map[string]string) { delete(f, "usr/sbin/sshd") }), "add the package openssh-server"},
+		"no drop-ins":         {edited(func(f map[string]string) { f["etc/ssh/sshd_config"] = "" }), "needs the line: Include"},
+		"no modules":          {edited(func(f map[string]string) { f["boot/vmlinuz-6.10.0"] = "" }), `no modules for kernel "6.10.0"`},
+		"odd kernel name":     {edited(func(f map[string]string) { f["boot/vmlinuz-9\x1b[2J"] = "" }), "not the name of a kernel"},
+		"no erofs":            {edited(func(f map[string]string) { f["lib/modules/"+tinyroot.Kernel+"/modules.builtin"] = "" }), "no erofs module"},
+		"path leads out":      {withEntries(t, tar.Header{Name: "../../etc/passwd"}), "leads out of the image"},
+		"through a link":      {withEntries(t, tar.Header{Name: "out", Typeflag: tar.TypeSymlink, Linkname: "/etc"}, tar.Header{Name: "out/passwd"}), "not a directory"},
+		"link to nothing":     {withEntries(t, tar.Header{Name: "x", Typeflag: tar.TypeLink, Linkname: "/etc/shadow"}), "does not hold"},
+		"ACL only as text":    {withEntries(t, tar.Header{Name: "x", PAXRecords: map[string]string{"SCHILY.acl.access": "mask::rw-"}}), "--xattrs"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newStore(t)
+			if _, err := s.Import(t.Context(), bytes.NewReader(c.archive)); err == nil || !strings.Contains(err.Error(), c.want) {
+				t.Errorf("got %v, want %q", err, c.want)
+			}
+			if left, _ := filepath.Glob(s.dir + "/*/*"); len(left) > 0 {
+				t.Errorf("left behind: %v", left)
+			}
+		})
+	}
+}
+
+func TestAHugeFileIsRefusedUnread(t *testing.T) {
+	var archive bytes.Buffer
+	must(t, tar.NewWriter(&archive).WriteHeader(&tar.Header{Name: "huge", Size: 1 << 40}))
+	if _, err := newStore(t).Import(t.Context(), &archive); err == nil || !strings.Contains(err.Error(), "at most 256 GiB") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestTheInitramfsRunsItsOwnTools(t *testing.T) {
+	files := tinyroot.Files()
+	for line := range strings.Lines(sh(t, "/", `echo /sbin/mke2fs; ldd /sbin/mke2fs | grep -o '/[^ ]*'`)) {
+		content, err := os.ReadFile(strings.TrimSpace(line))
+		must(t, err)
+		files[strings.TrimSpace(line)[1:]] = string(content)
+	}
+	files["lib/x86_64-linux-gnu/ld-linux-x86-64.so.2"] = files["lib64/ld-linux-x86-64.so.2"]
+	dir, s := t.TempDir(), newStore(t)
+	save(t, s, add(t, s, tinyroot.Tar(files)).Manifest.Initramfs, dir+"/initramfs")
+	must(t, os.WriteFile(dir+"/head", InitArchive([]byte("odd size")), 0o600))
+	out := sh(t, dir, "mkdir root; cd root; cpio -i <../head; zstd -dc ../initramfs | cpio -i; cat init; ls modules; chroot . /sbin/mke2fs -V")
+	for _, want := range []string{"odd size", "ext4.ko\nindex.json\njbd2.ko", "mke2fs 1."} {
+		if !strings.Contains(out, want) {
+			t.Errorf("no %q in %s", want, out)
+		}
+	}
+}
+
+func TestRecipesStayText(t *testing.T) {
+	good := Recipe{Suite: "bookworm", Mirror: "http://mirror.example/debian", Packages: []string{"g++", "vim=2:9.0"}}
+	must(t, good.Validate())
+	for _, edit := range []func(*Recipe){
+		func(r *Recipe) { r.Suite = "--help" },
+		func(r *Recipe) { r.Mirror += "\ndeb http://other.example" },
+		func(r *Recipe) { r.SecurityMirror = "/mnt" },
+		func(r *Recipe) { r.Packages = []string{"-oAPT::x"} },
+		func(r *Recipe) { r.Packages = []string{"vim; reboot"} },
+	} {
+		bad := good
+		if edit(&bad); bad.Validate() == nil {
+			t.Errorf("accepted %+v", bad)
+		}
+	}
+}

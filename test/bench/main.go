@@ -1,0 +1,107 @@
+// Bench times bastionctl beside its peers, in one run on one lab. It needs root.
+//
+//	go run ./test/bench [NAME…] [--json]
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+	"text/tabwriter"
+
+	"bastionctl/test/lab/rig"
+)
+
+var benchmarks = map[string]func(rig.Script) []result{"ssh": benchSSH, "reimage": benchReimage}
+
+// result compares two times, in seconds. Its ratio is how many times faster we are.
+type result struct {
+	Name   string  `json:"name"`
+	Ours   float64 `json:"ours"`
+	Peer   float64 `json:"peer"`
+	Ratio  float64 `json:"ratio"`
+	Target float64 `json:"target"`
+	Met    bool    `json:"met"`
+}
+
+func compare(name string, ours, peer, target float64) result {
+	return result{name, ours, peer, peer / ours, target, peer/ours >= target}
+}
+
+// medians runs the contestants in turn, so that a busy moment hurts all alike.
+func medians(rounds int, contestants ...func() float64) []float64 {
+	times := make([][]float64, len(contestants))
+	for range rounds {
+		for i, contestant := range contestants {
+			times[i] = append(times[i], contestant())
+		}
+	}
+	var middles []float64
+	for _, all := range times {
+		slices.Sort(all)
+		middles = append(middles, all[len(all)/2])
+	}
+	return middles
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := bench(ctx, os.Args[1:])
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func bench(ctx context.Context, args []string) error {
+	known := slices.Sorted(maps.Keys(benchmarks))
+	names := slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return arg == "--json" })
+	asJSON := len(names) < len(args)
+	if len(names) == 0 {
+		names = known
+	}
+	if i := slices.IndexFunc(names, func(name string) bool { return benchmarks[name] == nil }); i >= 0 {
+		return fmt.Errorf("there is no benchmark %q: there are %v", names[i], known)
+	}
+	var results []result
+	for _, name := range names {
+		if err := rig.With(ctx, rig.Options{Light: 1, Out: os.Stderr}, func(s rig.Script) {
+			s = s.Quiet()
+			s.BringUp()
+			results = append(results, benchmarks[name](s)...)
+		}); err != nil {
+			return err
+		}
+	}
+	if asJSON {
+		return json.NewEncoder(os.Stdout).Encode(results)
+	}
+	return printTable(os.Stdout, results)
+}
+
+func printTable(out io.Writer, results []result) error {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(w, "NAME\tOURS\tPEER\tRATIO\tTARGET\tMET")
+	for _, r := range results {
+		fmt.Fprintf(w, "%s\t%.3f s\t%.3f s\t%.2f\t%.2f\t%v\n", r.Name, r.Ours, r.Peer, r.Ratio, r.Target, r.Met)
+	}
+	return w.Flush()
+}
+
+// timed returns a contestant that runs a command line. The shell times it, so
+// that entering the lab's machine does not count.
+func timed(s rig.Script, on rig.Shell, line string) func() float64 {
+	return func() float64 {
+		var seconds float64
+		_, err := fmt.Sscan(s.Do(on, "set -o pipefail; TIMEFORMAT=%R; time { "+line+"; } >/dev/null"), &seconds)
+		s.Must(err)
+		return seconds
+	}
+}

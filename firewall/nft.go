@@ -7,6 +7,8 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+
+	"bastionctl/internal/run"
 )
 
 // Declaring the table first makes deleting it succeed when there is none.
@@ -50,15 +52,11 @@ func Show(ctx context.Context) (string, error) {
 }
 
 func nft(ctx context.Context, input string, args ...string) (string, error) {
-	var complaint strings.Builder
 	cmd := exec.CommandContext(ctx, "nft", args...)
-	cmd.Stdin, cmd.Stderr = strings.NewReader(input), &complaint
-	out, err := cmd.Output()
+	cmd.Stdin = strings.NewReader(input)
+	out, err := run.Cmd(cmd)
 	if errors.Is(err, exec.ErrNotFound) {
 		return "", fmt.Errorf("%w; install it with `apt install nftables`", err)
 	}
-	if err != nil {
-		return "", fmt.Errorf("nft: %w: %s", err, strings.TrimSpace(complaint.String()))
-	}
-	return string(out), nil
+	return out, err
 }

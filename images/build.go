@@ -18,8 +18,8 @@ func Build(ctx context.Context, r Recipe, root string, log io.Writer) error {
 		return fmt.Errorf("building an image needs debootstrap: apt install debootstrap (%w)", err)
 	}
 	// Debootstrap unpacks by hand, slowly: it gets the least, and apt the rest.
-	if err := isolated(ctx, log, "debootstrap", "--variant=minbase", r.Suite, root, r.Mirror); err != nil {
-		return fmt.Errorf("debootstrap: %w", err)
+	if err := isolated(ctx, log, "debootstrap", "--variant=minbase", "--force-check-gpg", r.Suite, root, r.Mirror); err != nil {
+		return fmt.Errorf("debootstrap: %w (on Ubuntu it needs the package debian-archive-keyring)", err)
 	}
 	if err := os.WriteFile(filepath.Join(root, "etc/apt/sources.list"), []byte(r.aptSources()), 0o644); err != nil {
 		return err

@@ -129,13 +129,13 @@ func convert(plain io.Reader, fs *erofs.Writer, c *cutter) error {
 		before := counted.n
 		h, err := entries.Next()
 		switch {
-		case first && (err == io.EOF || errors.Is(err, tar.ErrHeader) || errors.Is(err, io.ErrUnexpectedEOF)):
+		case first && (errors.Is(err, io.EOF) || errors.Is(err, tar.ErrHeader) || errors.Is(err, io.ErrUnexpectedEOF)):
 			return errors.New("this is not a tar archive of a root file system (plain, gzip, xz or zstd)")
-		case err == io.EOF && counted.n-before >= tarBlock:
+		case errors.Is(err, io.EOF) && counted.n-before >= tarBlock:
 			// Checksums and a sender's failure show only at the very end.
 			_, err := io.Copy(io.Discard, plain)
 			return err
-		case err == io.EOF || errors.Is(err, io.ErrUnexpectedEOF):
+		case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF):
 			return errCutShort // package tar does not insist on the closing blocks
 		case err != nil:
 			return fmt.Errorf("reading the archive: %w", err)

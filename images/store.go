@@ -64,7 +64,7 @@ func (dirs pieceDirs) frame(hash Hash, into *buffer) ([]byte, error) {
 		}
 		n, err := f.ReadAt(into[:], 0)
 		f.Close()
-		if err != nil && err != io.EOF {
+		if err != nil && !errors.Is(err, io.EOF) {
 			return nil, err
 		}
 		return into[:n], nil
@@ -128,4 +128,3 @@ func (r *blobReader) ReadAt(p []byte, offset int64) (n int, err error) {
 	}
 	return n, nil
 }
-

@@ -11,7 +11,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/google/renameio/v2"
+	"bastionctl/internal/durable"
+	"bastionctl/internal/run"
 )
 
 // ExportsFile is the one file of the NFS server's configuration that is ours.
@@ -24,7 +25,7 @@ func Export(ctx context.Context, file string, shares []Share, clients []netip.Ad
 	if err != nil {
 		return err
 	}
-	if err := writeFile(file, render(exports)); err != nil {
+	if err := durable.WriteFile(file, render(exports), 0o644); err != nil {
 		return fmt.Errorf("writing the NFS exports: %w", err)
 	}
 	if _, err := exportfs(ctx, "-ra"); err != nil {
@@ -88,15 +89,8 @@ func folders(shares []Share) ([]string, error) {
 	return slices.Compact(paths), nil
 }
 
-func writeFile(file string, content []byte) error {
-	if err := os.MkdirAll(filepath.Dir(file), 0o755); err != nil {
-		return err
-	}
-	return renameio.WriteFile(file, content, 0o644)
-}
-
 func exportfs(ctx context.Context, flag string) (string, error) {
-	out, err := run(ctx, "exportfs", flag)
+	out, err := run.Output(ctx, "exportfs", flag)
 	if errors.Is(err, exec.ErrNotFound) {
 		return "", fmt.Errorf("%w; install it with `apt install nfs-kernel-server`", err)
 	}

@@ -7,6 +7,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"bastionctl/internal/run"
 )
 
 // With hard, jobs wait out a restart of the bastion and lose no writes. With
@@ -41,7 +43,7 @@ func (m Mount) Ensure(ctx context.Context) error {
 	if err := os.MkdirAll(m.Target, 0o755); err != nil {
 		return fmt.Errorf("making a mount point for %s: %w", m.Source, err)
 	}
-	if _, err := run(ctx, "mount", "-t", "nfs", "-o", mountOptions, m.Source, m.Target); err != nil {
+	if err := run.Quietly(ctx, "mount", "-t", "nfs", "-o", mountOptions, m.Source, m.Target); err != nil {
 		return fmt.Errorf("mounting %s on %s: %w", m.Source, m.Target, err)
 	}
 	return nil

@@ -8,6 +8,9 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
+
+	"bastionctl/internal/run"
 )
 
 const noLogin = "/usr/sbin/nologin"
@@ -27,8 +30,7 @@ func EnsureGroup(ctx context.Context) error {
 	if err != nil || len(groups) > 0 {
 		return err
 	}
-	_, err = run(ctx, "groupadd", Group)
-	return err
+	return run.Quietly(ctx, "groupadd", Group)
 }
 
 // EnsureService returns the system account of that name, and creates it, with
@@ -37,7 +39,7 @@ func EnsureService(ctx context.Context, name string) (User, error) {
 	if !portableName.MatchString(name) {
 		return User{}, errBadName(name)
 	}
-	u, found, err := findUser(ctx, name)
+	u, found, err := FindUser(ctx, name)
 	switch {
 	case err != nil:
 		return User{}, err
@@ -59,7 +61,7 @@ func Add(ctx context.Context, name string, keyFile []byte, homes string) (User, 
 	if err != nil {
 		return User{}, err
 	}
-	u, found, err := findUser(ctx, name)
+	u, found, err := FindUser(ctx, name)
 	if err != nil {
 		return User{}, err
 	}
@@ -73,7 +75,20 @@ func addExisting(ctx context.Context, u User, keys []authorizedKey, homes string
 	if isSystem(u.UID) {
 		return User{}, fmt.Errorf("%s is a system account (uid %d) and cannot use the cluster; choose another name", u.Name, u.UID)
 	}
+	roles, err := lookupGroups(ctx, append([]string{Group}, AdminGroups...)...)
+	if err != nil {
+		return User{}, err
+	}
+	if !inAny(u, roles, append([]string{Group}, AdminGroups...)...) && hasSudo(ctx, u.Name) {
+		return User{}, fmt.Errorf("%s may use sudo but is in no admin group, and as a cluster user would be locked out of the bastion; first run `usermod -aG sudo %[1]s`", u.Name)
+	}
 	return enrol(ctx, u, keys, homes)
+}
+
+// hasSudo finds rights that come from sudoers, or from a group of another name.
+func hasSudo(ctx context.Context, name string) bool {
+	out, _ := run.Output(ctx, "env", "LC_ALL=C", "sudo", "--non-interactive", "--list", "--other-user", name) // there may be no sudo
+	return strings.Contains(out, "may run the following commands")
 }
 
 func addNew(ctx context.Context, name string, keys []authorizedKey, homes string) (User, error) {
@@ -87,7 +102,7 @@ func addNew(ctx context.Context, name string, keys []authorizedKey, homes string
 	}
 	u, err := enrol(ctx, created, keys, homes)
 	if err != nil {
-		_, undo := run(context.WithoutCancel(ctx), "userdel", name)
+		undo := run.Quietly(context.WithoutCancel(ctx), "userdel", name)
 		return User{}, errors.Join(err, undo, removeHome(created, home))
 	}
 	return u, nil
@@ -115,10 +130,10 @@ func errBadName(name string) error {
 func createUser(ctx context.Context, name string, flags ...string) (User, error) {
 	ctx = context.WithoutCancel(ctx)
 	flags = append(flags, "--no-create-home", "--user-group", "--shell", noLogin, name)
-	if _, err := run(ctx, "useradd", flags...); err != nil {
+	if err := run.Quietly(ctx, "useradd", flags...); err != nil {
 		return User{}, err
 	}
-	u, found, err := findUser(ctx, name)
+	u, found, err := FindUser(ctx, name)
 	if err == nil && !found {
 		err = fmt.Errorf("created %s, but getent does not find it; check /etc/nsswitch.conf", name)
 	}
@@ -142,7 +157,7 @@ func enrol(ctx context.Context, u User, keys []authorizedKey, homes string) (Use
 	}
 	u.Admin = inAny(u, roles, AdminGroups...)
 	if !inAny(u, roles, Group) {
-		_, err = run(ctx, "usermod", "--append", "--groups", Group, u.Name)
+		err = run.Quietly(ctx, "usermod", "--append", "--groups", Group, u.Name)
 	}
 	return u, err
 }

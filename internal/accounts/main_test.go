@@ -10,6 +10,7 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/sys/unix"
 
+	"bastionctl/internal/run"
 	"bastionctl/test/netns"
 )
 
@@ -42,7 +43,7 @@ func privateAccounts(t *testing.T) {
 
 func shell(t *testing.T, script string) string {
 	t.Helper()
-	out, err := run(t.Context(), "sh", "-ec", script)
+	out, err := run.Output(t.Context(), "sh", "-ec", script)
 	check(t, err)
 	return out
 }

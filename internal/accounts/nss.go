@@ -1,19 +1,20 @@
 package accounts
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"os/exec"
 	"strconv"
 	"strings"
+
+	"bastionctl/internal/run"
 )
 
 // A static binary cannot load NSS modules, so every lookup goes through getent.
 
 func listUsers(ctx context.Context) ([]User, error) {
-	out, err := run(ctx, "getent", "passwd")
+	out, err := run.Output(ctx, "getent", "passwd")
 	return parseUsers(out), err
 }
 
@@ -39,7 +40,8 @@ func lookupGIDs(ctx context.Context, names ...string) ([]string, error) {
 	return gids, err
 }
 
-func findUser(ctx context.Context, name string) (u User, found bool, err error) {
+// FindUser returns the account of that name, in the cluster or not.
+func FindUser(ctx context.Context, name string) (u User, found bool, err error) {
 	users, err := lookupUsers(ctx, name)
 	if err != nil || len(users) == 0 {
 		return User{}, false, err
@@ -56,22 +58,11 @@ func getent(ctx context.Context, database string, keys []string) (string, error)
 		return "", nil
 	}
 	const someNotFound = 2
-	out, err := run(ctx, "getent", append([]string{"--", database}, keys...)...)
+	out, err := run.Output(ctx, "getent", append([]string{"--", database}, keys...)...)
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == someNotFound {
 		return out, nil
 	}
 	return out, err
-}
-
-func run(ctx context.Context, program string, args ...string) (string, error) {
-	out, err := exec.CommandContext(ctx, program, args...).Output()
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		return string(out), fmt.Errorf("%s failed (%w): %s", program, err, bytes.TrimSpace(exit.Stderr))
-	}
-	if err != nil {
-		return "", fmt.Errorf("running %s: %w", program, err)
-	}
-	return string(out), nil
 }
 
 // parseUsers reads text in the format of passwd(5), skipping other lines.

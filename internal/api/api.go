@@ -61,7 +61,7 @@ type Node struct {
 	IP       netip.Addr `json:"ip"`
 	State    string     `json:"state"`
 	Detail   string     `json:"detail"`
-	Image    string     `json:"image"` // the last on which it became ready
+	Image    string     `json:"image"` // that it runs, or else the last on which it was ready
 	Users    []string   `json:"users"` // who has processes there
 	Warnings []string   `json:"warnings"`
 	Order    Order      `json:"order,omitzero"`

@@ -52,11 +52,11 @@ func (b *board) show(rows []row) {
 }
 
 func (b *board) redraw(rows []row, width int) {
-	screen := strings.Repeat("\x1b[A", b.drawn)
+	screen := []byte(strings.Repeat("\x1b[A", b.drawn))
 	for _, r := range rows {
-		screen += fmt.Sprintf("\r%.*s\x1b[K\n", width-1, b.line(r))
+		screen = fmt.Appendf(screen, "\r%.*s\x1b[K\n", width-1, b.line(r))
 	}
-	fmt.Fprint(b.out, screen)
+	fmt.Fprintf(b.out, "%s", screen)
 	b.drawn = len(rows)
 }
 

@@ -58,7 +58,7 @@ func (a *app) readRecipe(path string) (recipe images.Recipe, err error) {
 	if err := config.Decode(path, text, &recipe); err != nil {
 		return recipe, err
 	}
-	recipe.Packages = append(stock, recipe.Packages...) //nolint:gocritic // the stock packages go first
+	recipe.Packages = append(stock, recipe.Packages...)
 	if err := recipe.Validate(); err != nil {
 		return recipe, fmt.Errorf("%s: %w", path, err)
 	}

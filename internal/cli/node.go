@@ -59,7 +59,7 @@ func (a *app) nodeRemoveCommand() *cobra.Command {
 			return err
 		}
 		return a.show(removed, func() {
-			a.say("Removed %s. Switch off any that still runs: its address may go to a new node.", strings.Join(removed, ", "))
+			a.say("Removed %s.", strings.Join(removed, ", "))
 		})
 	})
 	cmd.Flags().BoolVar(&yes, "yes", false, "do not ask")

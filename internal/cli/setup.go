@@ -41,12 +41,11 @@ func withConfig(run func(context.Context, config.Config) error) func(context.Con
 func (a *app) initCommand() *cobra.Command {
 	cfg := config.Default()
 	var address string
-	var onUplink bool
 	cmd := rootCommand("init --lan IFACE --address CIDR", "Write the configuration", func(ctx context.Context) (err error) {
 		if cfg.Network.Address, err = netip.ParsePrefix(address); err != nil {
 			return fmt.Errorf("--address %q is not an address with its network's length, such as 10.20.0.1/24", address)
 		}
-		if cfg, err = host.Init(ctx, cfg, onUplink); err != nil {
+		if cfg, err = host.Init(ctx, cfg); err != nil {
 			return err
 		}
 		a.say("Wrote %s. Users will connect to port %d, and admins to port %d.\nNext: bastionctl install", config.Path, cfg.SSH.Port, cfg.SSH.AdminPort)
@@ -56,7 +55,7 @@ func (a *app) initCommand() *cobra.Command {
 	cmd.Flags().StringVar(&address, "address", "", "the bastion's address on it, such as 10.20.0.1/24")
 	cmd.Flags().StringVar(&cfg.Network.WAN, "wan", "", "the interface that faces the outside (default: the one with the default route)")
 	cmd.Flags().Uint16Var(&cfg.SSH.Port, "ssh-port", cfg.SSH.Port, "the port that users connect to")
-	cmd.Flags().BoolVar(&onUplink, "lan-has-default-route", false, "serve DHCP on --lan even though the default route is there")
+	cmd.Flags().BoolVar(&cfg.Network.LANHasDefaultRoute, "lan-has-default-route", false, "serve DHCP on --lan even though the default route is there")
 	require(cmd, "lan", "address")
 	return cmd
 }
@@ -64,13 +63,13 @@ func (a *app) initCommand() *cobra.Command {
 func (a *app) installCommand() *cobra.Command {
 	return rootCommand("install", "Start the daemon, now and at every boot; run it again after a change", withConfig(func(ctx context.Context, cfg config.Config) error {
 		installed, err := host.Install(ctx, cfg)
+		if len(installed.Shut) > 0 {
+			a.say("The firewall now closes these to the outside: %s.\nTo keep a port open, list it under [firewall] in %s and install again.", strings.Join(installed.Shut, ", "), config.Path)
+		}
 		if err != nil {
 			return err
 		}
 		a.say("The daemon is running, and serves nodes on %s.", cfg.Network.LAN)
-		if len(installed.Shut) > 0 {
-			a.say("The firewall now closes these to the outside: %s.\nTo keep a port open, list it under [firewall] in %s and install again.", strings.Join(installed.Shut, ", "), config.Path)
-		}
 		if !installed.Unconfirmed {
 			a.sayPorts(cfg)
 			return nil

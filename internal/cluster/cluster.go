@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -126,15 +127,17 @@ type Status struct {
 	Node
 	State    State
 	Detail   string
+	Image    string
 	Warnings []string
 	Users    []int
 }
 
 func (c *Cluster) status(n *node) Status {
-	s := Status{Node: n.Node}
+	s := Status{Node: n.Node, Image: n.Good.ImageName}
 	s.State, s.Detail = n.judge(c.started, c.Now())
 	if n.link != nil {
 		s.Warnings, s.Users = n.report.Warnings, n.report.Users
+		s.Image = cmp.Or(n.report.Running.ImageName, s.Image)
 	}
 	return s
 }

@@ -128,6 +128,17 @@ func TestBadNodesAreRefused(t *testing.T) {
 	}
 }
 
+func TestARemovedNodesAddressWaitsForIt(t *testing.T) {
+	f := newFixture(t)
+	old := f.node("gpu01")
+	_, removeErr := f.RemoveNodes("gpu01")
+	other, otherErr := f.AddNode("gpu03", "52:54:00:00:00:03", netip.Addr{})
+	renamed, renamedErr := f.AddNode("a100", old.MACs[0], netip.Addr{})
+	if f.must(removeErr, otherErr, renamedErr); other.IP == old.IP || renamed.IP != old.IP || renamed.ID != old.ID {
+		t.Errorf("after %+v came %+v and %+v", old, other, renamed)
+	}
+}
+
 func TestAnOrderIsForAllOrNone(t *testing.T) {
 	f := newFixture(t)
 	f.install("gpu01")

@@ -1,8 +1,8 @@
 package cluster
 
 import (
-	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
 	"regexp"
@@ -29,7 +29,7 @@ func (c *Cluster) AddNode(name, mac string, ip netip.Addr) (Status, error) {
 		return c.status(old), nil
 	}
 	if !ip.IsValid() {
-		if ip, err = c.freeAddress(); err != nil {
+		if ip, err = c.freeAddress(mac); err != nil {
 			return Status{}, err
 		}
 	}
@@ -84,27 +84,33 @@ func (c *Cluster) checkAddress(ip netip.Addr) error {
 	return nil
 }
 
-// reservedAddresses at the start of the network go last: switches and the like sit there.
+// reservedAddresses at the start of the network are where switches and the like sit.
 const reservedAddresses = 10
 
-func (c *Cluster) freeAddress() (netip.Addr, error) {
+// freeAddress prefers the address that the machine had, then one that nothing has had.
+func (c *Cluster) freeAddress(mac string) (netip.Addr, error) {
 	taken := map[netip.Addr]bool{}
 	for _, n := range c.nodes {
 		taken[n.IP] = true
 	}
-	var reserved netip.Addr
+	for ip, owner := range c.meta.Retired {
+		if owner == mac && !taken[ip] && c.checkAddress(ip) == nil {
+			return ip, nil
+		}
+	}
+	var lastResort netip.Addr
 	for i, ip := 0, c.Network.Masked().Addr(); c.Network.Contains(ip); i, ip = i+1, ip.Next() {
 		if taken[ip] || c.checkAddress(ip) != nil {
 			continue
-		} else if i > reservedAddresses {
+		} else if i > reservedAddresses && c.meta.Retired[ip] == "" {
 			return ip, nil
 		}
-		reserved = ip
+		lastResort = ip
 	}
-	if !reserved.IsValid() {
-		return reserved, errors.New("the cluster's network has no free address: widen network.address in the config")
+	if !lastResort.IsValid() {
+		return lastResort, fmt.Errorf("the cluster's network, %s, has no free address", c.Network.Masked())
 	}
-	return reserved, nil
+	return lastResort, nil
 }
 
 // RemoveNodes forgets nodes and their keys. Their disks stay as they are.
@@ -115,8 +121,12 @@ func (c *Cluster) RemoveNodes(expr string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	var ch change
+	next := c.meta
+	next.Retired = map[netip.Addr]string{}
+	maps.Copy(next.Retired, c.meta.Retired)
+	ch := change{meta: &next}
 	for _, n := range selected {
+		next.Retired[n.IP] = n.MACs[0]
 		ch.removed = append(ch.removed, n.Name)
 		ch.events = append(ch.events, c.event(n.Name, "removed", "no longer part of the cluster"))
 	}

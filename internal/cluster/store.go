@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -32,6 +33,9 @@ type meta struct {
 	// Orders are numbered across the cluster, so a node that is removed and
 	// added again is never given a number that it has acted on.
 	LastOrder int `json:"last_order"`
+	// Retired holds the MACs of removed nodes by address. Such a machine may
+	// still be running there.
+	Retired map[netip.Addr]string `json:"retired,omitempty"`
 }
 
 type store struct{ db *bbolt.DB }

@@ -29,6 +29,8 @@ type Network struct {
 	LAN     string       `toml:"lan" json:"lan" comment:"The interface that faces the nodes. DHCP answers here and nowhere else."`
 	Address netip.Prefix `toml:"address" json:"address" comment:"The bastion's address on it. Nodes get theirs from the same subnet."`
 	WAN     string       `toml:"wan" json:"wan" comment:"The interface that faces the outside (optional)."`
+
+	LANHasDefaultRoute bool `toml:"lan_has_default_route,omitempty" json:"lan_has_default_route" comment:"Serve the cluster on lan even though the default route is there."`
 }
 
 // SSH holds the two ports that the outside can always reach.

@@ -8,6 +8,7 @@ import (
 	"bastionctl/internal/accounts"
 	"bastionctl/internal/api"
 	"bastionctl/internal/cluster"
+	"bastionctl/internal/host"
 )
 
 // views never returns nil, so that an empty list is [] in JSON.
@@ -21,7 +22,7 @@ func views[T, V any](items []T, view func(T) V) []V {
 
 func (d *daemon) viewNode(n cluster.Status) api.Node {
 	view := api.Node{
-		Name: n.Name, MACs: n.MACs, IP: n.IP, State: string(n.State), Detail: n.Detail, Image: n.Good.ImageName,
+		Name: n.Name, MACs: n.MACs, IP: n.IP, State: string(n.State), Detail: n.Detail, Image: n.Image,
 		Users: []string{}, Warnings: append([]string{}, n.Warnings...),
 		Order: api.Order{Number: n.Order.Number, Image: n.Order.ImageName, Open: n.OrderOpen(), Failure: n.Failure},
 	}
@@ -40,7 +41,8 @@ func viewImage(i cluster.Image) api.Image {
 func viewUser(u accounts.User) api.User { return api.User{Name: u.Name, UID: u.UID, Admin: u.Admin} }
 
 func (d *daemon) status(context.Context, api.None) (api.Status, error) {
-	return api.Status{Problems: append([]string{}, d.keeper.latest.Load().problems...), Nodes: views(d.cluster.Nodes(), d.viewNode)}, nil
+	problems := append([]string{}, slices.Concat(host.Outages(d.cfg), d.keeper.latest.Load().problems)...)
+	return api.Status{Problems: problems, Nodes: views(d.cluster.Nodes(), d.viewNode)}, nil
 }
 
 func (d *daemon) listEvents(_ context.Context, query api.EventQuery) ([]api.Event, error) {

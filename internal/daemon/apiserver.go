@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -70,6 +71,8 @@ func handle[In, Out any](mux *http.ServeMux, may right, endpoint api.Endpoint[In
 
 func guarded(may right, serve func(*http.Request) (any, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
+		_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/1 always can
+		defer linger(w, r)
 		if uid, err := callerUID(r); err != nil || !may(uid) {
 			reply(w, http.StatusForbidden, api.Error{Message: "this account may not do that: admins run it with sudo"})
 		} else if out, err := serve(r); err != nil {
@@ -77,6 +80,15 @@ func guarded(may right, serve func(*http.Request) (any, error)) http.HandlerFunc
 		} else {
 			reply(w, http.StatusOK, out)
 		}
+	}
+}
+
+// linger keeps reading after an early refusal. A caller who is still sending
+// would otherwise see a broken pipe in place of the reason.
+func linger(w http.ResponseWriter, r *http.Request) {
+	control := http.NewResponseController(w)
+	if errors.Join(control.Flush(), control.SetReadDeadline(time.Now().Add(5*time.Second))) == nil {
+		_, _ = io.Copy(io.Discard, r.Body)
 	}
 }
 

@@ -25,8 +25,6 @@ import (
 	"bastionctl/pxe"
 )
 
-const stateDir = "/var/lib/bastion"
-
 type daemon struct {
 	cfg     config.Config
 	log     *slog.Logger
@@ -45,12 +43,12 @@ func Run(ctx context.Context, cfg config.Config, ownProxy bool, log *slog.Logger
 	if err := host.Check(ctx, cfg); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(stateDir, 0o700); err != nil {
+	if err := os.MkdirAll(host.StateDir, 0o700); err != nil {
 		return err
 	}
 	d := &daemon{cfg: cfg, log: log}
 	// The store's lock comes first: it keeps a second daemon from touching anything.
-	d.cluster, err = cluster.Open(cluster.Options{Path: filepath.Join(stateDir, "cluster.db"), Network: cfg.Network.Address, Now: time.Now, Log: log})
+	d.cluster, err = cluster.Open(cluster.Options{Path: filepath.Join(host.StateDir, "cluster.db"), Network: cfg.Network.Address, Now: time.Now, Log: log})
 	if err != nil {
 		return err
 	}
@@ -63,7 +61,7 @@ func Run(ctx context.Context, cfg config.Config, ownProxy bool, log *slog.Logger
 
 func (d *daemon) prepare(ctx context.Context) error {
 	var errs [6]error
-	d.images, errs[0] = images.OpenStore(filepath.Join(stateDir, "images"))
+	d.images, errs[0] = images.OpenStore(filepath.Join(host.StateDir, "images"))
 	d.key, errs[1] = keys.Ensure(filepath.Join(keyDir, "bastion"))
 	d.userCA, errs[2] = keys.Ensure(filepath.Join(keyDir, "user_ca"))
 	d.binary, errs[3] = wire.OwnBinary()

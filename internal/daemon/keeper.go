@@ -26,7 +26,7 @@ import (
 // syncEvery is how soon a change made with the system's own tools is noticed.
 const syncEvery = 5 * time.Second
 
-// keeper keeps the bastion's exports, homes and sshd in step with its accounts and nodes.
+// keeper keeps the bastion's network, exports, homes and sshd in step with its accounts and nodes.
 type keeper struct {
 	cfg     config.Config
 	cluster *cluster.Cluster
@@ -88,7 +88,7 @@ func (k *keeper) sync(ctx context.Context) {
 		next.settings = k.settings(next.directory)
 		err = errors.Join(k.guardSSH(ctx, next.directory), k.export(ctx, next.directory), k.makeHomes(next.directory))
 	}
-	if err != nil {
+	if err = errors.Join(err, k.keepNetwork(ctx)); err != nil {
 		next.problems = []string{err.Error()}
 	}
 	k.latest.Store(next)
@@ -98,6 +98,14 @@ func (k *keeper) sync(ctx context.Context) {
 	if !reflect.DeepEqual(old.settings, next.settings) {
 		k.cluster.Refresh()
 	}
+}
+
+func (k *keeper) keepNetwork(ctx context.Context) error {
+	mended, err := host.MendNetwork(ctx, k.cfg)
+	if mended && err == nil {
+		k.cluster.Tell("mended", "something removed the firewall or the address of "+k.cfg.Network.LAN+"; they are back")
+	}
+	return errors.Join(err, host.PinAddress(k.cfg.Network.Address, len(k.cluster.Nodes()) > 0))
 }
 
 func (k *keeper) settings(directory accounts.Directory) wire.Settings {

@@ -13,13 +13,14 @@ import (
 	"bastionctl/internal/accounts"
 	"bastionctl/internal/api"
 	"bastionctl/internal/durable"
+	"bastionctl/internal/host"
 	"bastionctl/internal/hostssh"
 	"bastionctl/internal/keys"
 	"bastionctl/internal/sshproxy"
 )
 
 const (
-	keyDir     = stateDir + "/keys"
+	keyDir     = host.StateDir + "/keys"
 	hostKeyDir = keyDir + "/ssh"
 )
 

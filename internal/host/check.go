@@ -3,6 +3,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/vishvananda/netlink"
@@ -22,8 +24,12 @@ import (
 	"bastionctl/pxe"
 )
 
-// ProxyUser is the account of the SSH proxy.
-const ProxyUser = "bastion-proxy"
+const (
+	// ProxyUser is the account of the SSH proxy.
+	ProxyUser = "bastion-proxy"
+	// StateDir holds all that the daemon learns.
+	StateDir = "/var/lib/bastion"
+)
 
 // RequireRoot fails for anyone else.
 func RequireRoot() error {
@@ -35,10 +41,15 @@ func RequireRoot() error {
 
 // Check reports all that keeps this machine from serving cfg. It changes nothing.
 func Check(ctx context.Context, cfg config.Config) error {
-	err := errors.Join(checkPackages(), hostssh.Check(), checkInterface(cfg.Network.LAN), checkInterface(cfg.Network.WAN), checkOverlap(cfg.Network))
+	err := errors.Join(checkPackages(), hostssh.Check(), checkInterface(cfg.Network.LAN), checkInterface(cfg.Network.WAN),
+		checkOverlap(cfg.Network), checkUplink(cfg.Network), checkPinned(cfg.Network.Address), checkSession(ctx, cfg))
 	directory, loadErr := accounts.Load(ctx)
 	if loadErr != nil {
 		return errors.Join(err, loadErr)
+	}
+	// Whoever runs this with sudo is an admin, whatever their groups.
+	if caller, found, _ := accounts.FindUser(ctx, cmp.Or(os.Getenv("SUDO_USER"), "root")); found && !slices.ContainsFunc(directory.Admins, func(u accounts.User) bool { return u.Name == caller.Name }) {
+		directory.Admins = append(directory.Admins, caller)
 	}
 	return errors.Join(err, CheckShares(Shares(cfg), directory.Admins))
 }
@@ -83,6 +94,23 @@ func checkOverlap(network config.Network) error {
 		}
 	}
 	return err
+}
+
+func checkUplink(network config.Network) error {
+	uplinks, err := defaultRoutes()
+	if slices.Contains(uplinks, network.LAN) && !network.LANHasDefaultRoute {
+		return fmt.Errorf("%s has the default route, so other people's machines are probably on it: name the interface that faces the nodes, or use init's --lan-has-default-route", network.LAN)
+	}
+	return err
+}
+
+// checkSession keeps the firewall from closing the port that the admin came in
+// by, which a socket unit or a command line may have set behind sshd's back.
+func checkSession(ctx context.Context, cfg config.Config) error {
+	if port, ok := hostssh.SessionPort(); ok && !slices.Contains(policy(ctx, cfg).TCP, port) {
+		return fmt.Errorf("you are logged in on port %d, which sshd's own settings do not name and the firewall would close: add `Port %[1]d` to /etc/ssh/sshd_config", port)
+	}
+	return nil
 }
 
 // Shares returns what the bastion exports.

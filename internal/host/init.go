@@ -14,14 +14,11 @@ import (
 )
 
 // Init completes cfg from what it finds on this machine, and writes it. It
-// starts nothing. With onUplink, DHCP may be served where the default route is.
-func Init(ctx context.Context, cfg config.Config, onUplink bool) (config.Config, error) {
-	uplinks, err := Uplinks()
+// starts nothing.
+func Init(ctx context.Context, cfg config.Config) (config.Config, error) {
+	uplinks, err := defaultRoutes()
 	if err != nil {
 		return cfg, err
-	}
-	if slices.Contains(uplinks, cfg.Network.LAN) && !onUplink {
-		return cfg, fmt.Errorf("%s has the default route, so other people's machines are probably on it: name the interface that faces the nodes, or add --lan-has-default-route", cfg.Network.LAN)
 	}
 	if cfg.Network.WAN == "" && len(uplinks) > 0 && uplinks[0] != cfg.Network.LAN {
 		cfg.Network.WAN = uplinks[0]

@@ -36,8 +36,8 @@ func Install(ctx context.Context, cfg config.Config) (result Installed, err erro
 	if err != nil {
 		return result, err
 	}
-	if listening, _ := hostssh.Listening(); slices.Contains(listening, cfg.SSH.AdminPort) && !slices.Contains(sshd.Ports, cfg.SSH.AdminPort) {
-		return result, fmt.Errorf("another program listens on port %d: set another ssh.admin_port in %s", cfg.SSH.AdminPort, config.Path)
+	if err := checkPorts(cfg.SSH.AdminPort, sshd.Ports); err != nil {
+		return result, err
 	}
 	if _, missing := firewall.Show(ctx); missing != nil {
 		if result.Shut, err = shut(ctx, cfg); err != nil {
@@ -49,12 +49,30 @@ func Install(ctx context.Context, cfg config.Config) (result Installed, err erro
 	}
 	if !slices.Contains(sshd.Ports, cfg.SSH.AdminPort) {
 		result.Unconfirmed = true
-		return result, hostssh.Listen(ctx, append(sshd.Ports, cfg.SSH.AdminPort), 0)
+		if err := hostssh.Listen(ctx, append(sshd.Ports, cfg.SSH.AdminPort), 0); err != nil {
+			return result, err
+		}
 	}
-	if result.Unconfirmed = slices.Contains(sshd.Ports, cfg.SSH.Port); result.Unconfirmed {
+	if slices.Contains(sshd.Ports, cfg.SSH.Port) {
+		result.Unconfirmed = true
 		return result, nil
 	}
 	return result, systemd.StartProxy(ctx)
+}
+
+// checkPorts fails unless sshd is where its settings say, and its new port is free.
+func checkPorts(admin uint16, configured []uint16) error {
+	listening, err := hostssh.Listening()
+	if err != nil {
+		return err
+	}
+	if i := slices.IndexFunc(configured, func(port uint16) bool { return !slices.Contains(listening, port) }); i >= 0 {
+		return fmt.Errorf("sshd's settings name port %d, but nothing listens there: start sshd, and set its port nowhere but in /etc/ssh/sshd_config", configured[i])
+	}
+	if slices.Contains(listening, admin) && !slices.Contains(configured, admin) {
+		return fmt.Errorf("another program listens on port %d: set another ssh.admin_port in %s", admin, config.Path)
+	}
+	return nil
 }
 
 func installUnits(ctx context.Context, cfg config.Config) error {
@@ -94,7 +112,11 @@ func Confirm(ctx context.Context, cfg config.Config) error {
 	if err != nil {
 		return err
 	}
-	if err := hostssh.Listen(ctx, []uint16{cfg.SSH.AdminPort}, cfg.SSH.Port); err != nil {
+	var free uint16
+	if slices.Contains(before.Ports, cfg.SSH.Port) {
+		free = cfg.SSH.Port
+	}
+	if err := hostssh.Listen(ctx, []uint16{cfg.SSH.AdminPort}, free); err != nil {
 		return err
 	}
 	if err := systemd.StartProxy(ctx); err != nil {

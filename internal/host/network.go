@@ -44,6 +44,24 @@ func shut(ctx context.Context, cfg config.Config) ([]string, error) {
 // The port's two bytes follow the address, as in "tcp 0.0.0.0.8.1" (RFC 5665).
 var rpcAddress = regexp.MustCompile(`(tcp|udp)6?\s+\S+\.(\d+)\.(\d+)\s`)
 
+// MendNetwork puts back the firewall and the address if something has taken
+// either away, as `nft flush ruleset` and network managers do.
+func MendNetwork(ctx context.Context, cfg config.Config) (mended bool, err error) {
+	iface, err := net.InterfaceByName(cfg.Network.LAN)
+	if err != nil {
+		return false, fmt.Errorf("finding the interface %s: %w", cfg.Network.LAN, err)
+	}
+	addresses, err := iface.Addrs()
+	if err != nil {
+		return false, err
+	}
+	ours := func(a net.Addr) bool { return a.String() == cfg.Network.Address.String() }
+	if _, err := firewall.Show(ctx); err == nil && slices.ContainsFunc(addresses, ours) {
+		return false, nil
+	}
+	return true, NetworkUp(ctx, cfg)
+}
+
 // NetworkUp loads the firewall, and then gives the cluster's interface its address.
 func NetworkUp(ctx context.Context, cfg config.Config) error {
 	if err := firewall.Apply(ctx, policy(ctx, cfg)); err != nil {
@@ -68,8 +86,8 @@ func NetworkUp(ctx context.Context, cfg config.Config) error {
 	return netlink.LinkSetUp(link)
 }
 
-// Uplinks returns the interfaces that have a default route.
-func Uplinks() (names []string, err error) {
+// defaultRoutes returns the interfaces that have a default route.
+func defaultRoutes() (names []string, err error) {
 	routes, err := netlink.RouteList(nil, netlink.FAMILY_V4)
 	for _, route := range routes {
 		if route.Dst != nil && !route.Dst.IP.IsUnspecified() {

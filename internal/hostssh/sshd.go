@@ -103,11 +103,18 @@ func Listen(ctx context.Context, ports []uint16, free uint16) error {
 	})
 }
 
+// Keeps reports whether our drop-in has sshd listen on a port.
+func Keeps(port uint16) bool {
+	text, _ := os.ReadFile(dropInPath) // no file names no ports
+	return slices.Contains(parseDropIn(text).ports, port)
+}
+
 // Listening returns the TCP ports on which anything listens.
 func Listening() (ports []uint16, err error) {
 	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
 		sockets, diagErr := netlink.SocketDiagTCP(family)
-		if family == unix.AF_INET { // IPv6 may be switched off
+		// IPv6 may be switched off, and a socket that comes or goes interrupts the list.
+		if family == unix.AF_INET && !errors.Is(diagErr, netlink.ErrDumpInterrupted) {
 			err = diagErr
 		}
 		for _, socket := range sockets {

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"bastionctl/internal/durable"
-	"bastionctl/internal/keys"
 	"bastionctl/internal/run"
 	"bastionctl/internal/wire"
 	"bastionctl/systemd"
@@ -55,7 +54,7 @@ func RunAgent(ctx context.Context, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	a := &agent{data: d, link: l, log: log, sshd: sshd{hostKey: keys.Public(d.hostKey())}, started: time.Now()}
+	a := &agent{data: d, link: l, log: log, sshd: sshd{data: d}, started: time.Now()}
 	a.wanted.Settings = d.settings
 	a.warn(Arm(d.state.Params.MAC))
 	err = a.run(ctx)
@@ -102,7 +101,7 @@ func (a *agent) run(ctx context.Context) error {
 
 // check mends what it can, and reports whether the node can take logins.
 func (a *agent) check(ctx context.Context) {
-	err := errors.Join(a.applySettings(), checkMounts(ctx, a.settings.Mounts), a.sshd.check())
+	err := errors.Join(a.followSettings(), checkMounts(ctx, a.settings.Mounts), a.sshd.check())
 	if err == nil && !a.proven {
 		err = a.prove()
 	}
@@ -118,7 +117,7 @@ func (a *agent) check(ctx context.Context) {
 	})
 }
 
-func (a *agent) applySettings() (err error) {
+func (a *agent) followSettings() (err error) {
 	settings := a.wanted.Settings
 	if reflect.DeepEqual(a.applied, &settings) {
 		return nil
@@ -126,7 +125,7 @@ func (a *agent) applySettings() (err error) {
 	if err := a.remember(settings); err != nil {
 		return err
 	}
-	if a.accounts, err = applySettings(settings); err == nil {
+	if a.accounts, err = a.applySettings(); err == nil {
 		a.applied = &settings
 	}
 	return err
@@ -134,15 +133,18 @@ func (a *agent) applySettings() (err error) {
 
 // prove makes the running image the one that the node starts from now on.
 func (a *agent) prove() error {
-	if err := a.change((*state).prove); err != nil {
-		return err
+	if a.state.Running == a.state.Trial {
+		if err := a.change((*state).prove); err != nil {
+			return err
+		}
+		a.warn(a.tidy(a.wanted.Order))
 	}
 	linux, err := a.linux(a.state.Good, wire.FromDisk)
 	if err == nil {
 		err = EFI.Select(linux)
 	}
 	a.warn(err)
-	a.warn(a.tidy(a.wanted.Order))
+	a.warn(holdReserve())
 	a.proven = true
 	return nil
 }
@@ -164,6 +166,9 @@ func (a *agent) followOrder(ctx context.Context) (restarting bool, err error) {
 	// A staged order that is not running was interrupted short of the restart.
 	if interrupted := order.Number != 0 && order == a.state.Trial && order != a.state.Running; !interrupted && !a.state.isNew(order) {
 		return false, nil
+	}
+	if err := a.state.checkDisk(order); err != nil {
+		return false, giveUp(a.data, a.link, order, err)
 	}
 	if a.download == nil {
 		a.warn(a.tidy(order))

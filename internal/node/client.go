@@ -144,7 +144,7 @@ func (c *client) checkVersion(ctx context.Context, etag string) error {
 
 // openLink also returns the bastion's time.
 func (c *client) openLink(ctx context.Context) (io.ReadWriteCloser, time.Time, error) {
-	resp, err := c.do(ctx, c.http, http.MethodGet, wire.LinkPath, http.Header{"Connection": {"Upgrade"}, "Upgrade": {"bastion"}}, nil) //nolint:bodyclose // the body is the link
+	resp, err := c.do(ctx, c.http, http.MethodGet, wire.LinkPath, http.Header{"Connection": {"Upgrade"}, "Upgrade": {"bastion"}}, nil)
 	if err != nil {
 		return nil, time.Time{}, err
 	}

@@ -41,6 +41,8 @@ type data struct {
 	settings wire.Settings // the last that the bastion sent
 }
 
+var errNewer = errors.New("it needs a newer bastionctl")
+
 func loadData() (*data, error) {
 	d := &data{state: state{Format: stateFormat}}
 	var err error
@@ -51,9 +53,12 @@ func loadData() (*data, error) {
 		return nil, err
 	}
 	if d.state.Format != stateFormat {
-		return nil, fmt.Errorf("%s has format %d, which needs a newer bastionctl", statePath, d.state.Format)
+		return nil, fmt.Errorf("%s has format %d: %w", statePath, d.state.Format, errNewer)
 	}
-	return d, readJSON(settingsPath, &d.settings)
+	if readJSON(settingsPath, &d.settings) != nil {
+		d.settings = wire.Settings{} // only a copy: the bastion sends them again
+	}
+	return d, nil
 }
 
 // change alters the state on disk, and only then in memory.

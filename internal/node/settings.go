@@ -18,9 +18,11 @@ func (d *data) remember(settings wire.Settings) error {
 }
 
 // applySettings brings the files of the running system up to date.
-func applySettings(s wire.Settings) (warnings []string, err error) {
-	ca, err := ssh.NewPublicKey(s.UserCA)
-	if err != nil {
+func (d *data) applySettings() (warnings []string, err error) {
+	s := d.settings
+	ca, caErr := ssh.NewPublicKey(s.UserCA)
+	probeCA, probeErr := ssh.NewPublicKey(d.probeCA().Public())
+	if err := errors.Join(caErr, probeErr); err != nil {
 		return nil, fmt.Errorf("the bastion's certificate authority: %w", err)
 	}
 	var hosts strings.Builder
@@ -28,11 +30,11 @@ func applySettings(s wire.Settings) (warnings []string, err error) {
 	for _, host := range s.Hosts {
 		fmt.Fprintln(&hosts, host.IP, host.Name)
 	}
-	warnings, err = s.Roster.Install("/")
+	warnings, err = withProbeUser(s.Roster).Install("/")
 	return warnings, errors.Join(err, unix.Sethostname([]byte(s.Name)), writeFiles(map[string]string{
 		"/etc/hostname":    s.Name + "\n",
 		"/etc/hosts":       hosts.String(),
 		"/etc/resolv.conf": strings.Join(s.Resolvers, "\n") + "\n",
-		userCAPath:         string(ssh.MarshalAuthorizedKey(ca)),
+		userCAPath:         string(ssh.MarshalAuthorizedKey(ca)) + string(ssh.MarshalAuthorizedKey(probeCA)),
 	}))
 }

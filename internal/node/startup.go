@@ -1,17 +1,19 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"os"
+	"sync"
 	"time"
 
 	"bastionctl/internal/keys"
 	"bastionctl/internal/node/bootloader"
+	"bastionctl/internal/node/disk"
 	"bastionctl/internal/wire"
 	"bastionctl/systemd"
 )
@@ -19,12 +21,17 @@ import (
 // patience is how long a node that has an image waits for the bastion.
 const patience = 10 * time.Second
 
+// bootID stays the same when init tries again.
+var bootID = sync.OnceValue(rand.Text)
+
 // Disk is the hardware that Prepare needs.
 type Disk interface {
 	// Mount mounts the node's own disk on Dir, if there is one.
 	Mount(ctx context.Context) error
 	// Claim makes a disk the node's own and mounts it, if the order permits that.
 	Claim(ctx context.Context, order wire.Order) error
+	// Identity returns that of the disk that is mounted.
+	Identity() disk.Identity
 }
 
 // Startup is init's decision of what to run.
@@ -36,15 +43,21 @@ type Startup struct {
 
 // Prepare is the same on every boot: find the disk, ask the bastion, fetch what
 // is missing. After an error it can be run again, once Dir is unmounted.
-func Prepare(ctx context.Context, self wire.Binary, params wire.Params, disk Disk, log *slog.Logger) (*Startup, error) {
-	d, err := openDisk(ctx, params, disk, log)
+func Prepare(ctx context.Context, self wire.Binary, params wire.Params, hardware Disk, log *slog.Logger) (*Startup, error) {
+	d, err := openDisk(ctx, self, params, hardware, log)
 	if err != nil {
 		return nil, err
 	}
 	d.self = self
+	if err := os.RemoveAll(reserveDir); err != nil {
+		return nil, err
+	}
 	if err := d.change(func(s *state) {
-		s.judgeTrial(params)
-		s.Params, s.Boot, s.Running = params, wire.Boot{ID: rand.Text(), From: params.From}, wire.Order{}
+		boot := wire.Boot{ID: bootID(), From: params.From}
+		if s.Boot != boot {
+			s.judgeTrial(params)
+		}
+		s.Params, s.Boot, s.Running, s.Disk = params, boot, wire.Order{}, hardware.Identity()
 	}); err != nil {
 		return nil, err
 	}
@@ -61,13 +74,19 @@ func Prepare(ctx context.Context, self wire.Binary, params wire.Params, disk Dis
 	return s, nil
 }
 
-// openDisk writes nothing to a disk without a key unless the bastion has an order for it.
-func openDisk(ctx context.Context, params wire.Params, disk Disk, log *slog.Logger) (*data, error) {
-	if err := disk.Mount(ctx); err != nil {
-		log.Warn("the node's disk cannot be used", "error", err)
-	} else if d, err := loadData(); !errors.Is(err, fs.ErrNotExist) {
-		return d, err
+// openDisk writes nothing to a disk that it cannot read as the node's own,
+// unless the bastion has an order for it.
+func openDisk(ctx context.Context, self wire.Binary, params wire.Params, hardware Disk, log *slog.Logger) (d *data, err error) {
+	if err = hardware.Mount(ctx); err == nil {
+		d, err = loadData()
 	}
+	switch {
+	case err == nil:
+		return d, nil
+	case errors.Is(err, errNewer):
+		return nil, cmp.Or(askForUpgrade(ctx, self, params), err)
+	}
+	log.Warn("not installed", "reason", err)
 	anonymous, err := newClient(params, nil)
 	if err != nil {
 		return nil, err
@@ -76,15 +95,38 @@ func openDisk(ctx context.Context, params wire.Params, disk Disk, log *slog.Logg
 	if err != nil {
 		return nil, err
 	}
-	if err := disk.Claim(ctx, order); err != nil {
+	if d, err = claim(ctx, hardware, order); err != nil {
 		_, tellErr := anonymous.apply(ctx, wire.Report{Failure: wire.Failure{Order: order.Number, Reason: err.Error()}})
 		return nil, errors.Join(err, tellErr)
 	}
-	// The key is on disk before the link offers it, so a power cut cannot lose a pinned key.
-	if _, err := keys.Ensure(keyPath); err != nil {
+	return d, nil
+}
+
+func claim(ctx context.Context, hardware Disk, order wire.Order) (d *data, err error) {
+	if err := hardware.Claim(ctx, order); err != nil {
 		return nil, err
 	}
-	return loadData()
+	// The key is on disk before the link offers it, so a power cut cannot lose a pinned key.
+	if _, err = keys.Ensure(keyPath); err == nil {
+		d, err = loadData()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w (reimage --wipe formats the disk again)", err)
+	}
+	return d, nil
+}
+
+// askForUpgrade serves an old init, from the disk, that finds a newer agent's state.
+func askForUpgrade(ctx context.Context, self wire.Binary, params wire.Params) error {
+	key, err := keys.Load(keyPath)
+	if err != nil {
+		return err
+	}
+	c, err := newClient(params, key)
+	if err != nil {
+		return err
+	}
+	return c.checkVersion(ctx, self.ETag)
 }
 
 func (s *Startup) decide(ctx context.Context) error {
@@ -114,7 +156,10 @@ func (s *Startup) obey(ctx context.Context, wanted wire.Wanted) error {
 	if err := s.remember(wanted.Settings); err != nil || !s.state.isNew(wanted.Order) {
 		return err
 	}
-	if err := s.tidy(wanted.Order); err != nil {
+	if err := s.state.checkDisk(wanted.Order); err != nil {
+		return giveUp(s.data, s.link, wanted.Order, err)
+	}
+	if err := s.makeRoom(wanted.Order); err != nil {
 		return err
 	}
 	switch err := s.link.fetch(ctx, wanted.Order); {
@@ -127,6 +172,15 @@ func (s *Startup) obey(ctx context.Context, wanted wire.Wanted) error {
 	default:
 		return fmt.Errorf("fetching %s: %w", wanted.Order.ImageName, err)
 	}
+}
+
+// makeRoom wipes at once, since /scratch may be what leaves no room for the
+// image. The wipe of an order that this one replaces is no longer wanted.
+func (s *Startup) makeRoom(order wire.Order) (err error) {
+	if order.Wipe {
+		err = os.RemoveAll(ScratchDir)
+	}
+	return errors.Join(err, s.tidy(order), s.change(func(st *state) { st.Wiped = max(st.Wiped, st.Trial.Number) }))
 }
 
 // IsTrial reports whether the order has yet to prove itself.
@@ -151,11 +205,11 @@ func (s *Startup) FromDisk() (bootloader.Linux, error) {
 }
 
 // Furnish adds the node's identity and the agent to the image, which is now the root.
-func (s *Startup) Furnish() error {
-	if err := errors.Join(s.writeIdentity(), systemd.InstallAgent(s.self.Content)); err != nil {
+func (s *Startup) Furnish(ctx context.Context) error {
+	if err := errors.Join(s.writeIdentity(ctx), systemd.InstallAgent(s.self.Content)); err != nil {
 		return err
 	}
-	_, err := applySettings(s.settings)
+	_, err := s.applySettings()
 	return err
 }
 

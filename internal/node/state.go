@@ -10,6 +10,7 @@ import (
 	"os"
 
 	"bastionctl/internal/durable"
+	"bastionctl/internal/node/disk"
 	"bastionctl/internal/wire"
 )
 
@@ -26,20 +27,30 @@ type state struct {
 
 	Trial        wire.Order   `json:"trial,omitzero"`
 	TrialStarted bool         `json:"trial_started"`
-	Wiped        int          `json:"wiped"` // the last order whose wipe is done
+	Restarts     int          `json:"restarts"` // during the trial
+	Wiped        int          `json:"wiped"`    // the last order whose wipe is done
 	Failure      wire.Failure `json:"failure,omitzero"`
 
 	// What init tells the agent about this boot.
-	Params  wire.Params `json:"params"`
-	Boot    wire.Boot   `json:"boot"`
-	Running wire.Order  `json:"running,omitzero"`
+	Params  wire.Params   `json:"params"`
+	Boot    wire.Boot     `json:"boot"`
+	Running wire.Order    `json:"running,omitzero"`
+	Disk    disk.Identity `json:"disk"`
 }
 
 func (s *state) isNew(order wire.Order) bool { return order.Number > s.LastOrder }
 
+// checkDisk fails an order that names another disk than the one the node is on.
+func (s *state) checkDisk(order wire.Order) error {
+	if order.Disk != "" && !s.Disk.AnswersTo(order.Disk) {
+		return fmt.Errorf("the node is installed on the disk %q, not %q: to move it, take that disk out and reimage with --new-key", s.Disk.Serial, order.Disk)
+	}
+	return nil
+}
+
 // stage makes an order, whose image is in the cache, the next thing to start.
 func (s *state) stage(order wire.Order) {
-	s.LastOrder, s.Trial, s.TrialStarted = order.Number, order, false
+	s.LastOrder, s.Trial, s.TrialStarted, s.Restarts = order.Number, order, false, 0
 }
 
 func (s *state) fail(order wire.Order, reason string) {
@@ -50,11 +61,18 @@ func (s *state) fail(order wire.Order, reason string) {
 	}
 }
 
-// judgeTrial gives up a trial that has had its one boot, unless that boot is
-// this one or there is nothing to go back to.
+// firstImageRestarts lets a node with nothing to go back to survive a power cut or two.
+const firstImageRestarts = 3
+
+// judgeTrial gives up a trial that has had its one boot, unless that boot is this one.
 func (s *state) judgeTrial(params wire.Params) {
-	if s.TrialStarted && params.Trial != s.Trial.Number && s.Good.Number != 0 {
+	if !s.TrialStarted || params.Trial == s.Trial.Number {
+		return
+	}
+	if s.Restarts++; s.Good.Number != 0 {
 		s.fail(s.Trial, "the node restarted before it became ready, and went back to "+s.Good.ImageName)
+	} else if s.Restarts >= firstImageRestarts {
+		s.fail(s.Trial, fmt.Sprintf("the node restarted %d times without becoming ready: look at its console", s.Restarts))
 	}
 }
 
@@ -74,12 +92,10 @@ func (s *state) start() {
 	s.Running, s.TrialStarted, s.Wiped = s.next(), s.Trial.Number != 0, max(s.Wiped, s.Trial.Number)
 }
 
-// prove records that the running image works.
+// prove records that the image on trial works.
 func (s *state) prove() {
-	if s.Running == s.Trial {
-		s.Previous, s.Good = s.Good, s.Trial
-		s.Trial, s.TrialStarted = wire.Order{}, false
-	}
+	s.Previous, s.Good = s.Good, s.Trial
+	s.Trial, s.TrialStarted = wire.Order{}, false
 }
 
 // readJSON leaves value as it is if the file does not exist.

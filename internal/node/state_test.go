@@ -59,10 +59,13 @@ func TestAProvenImageStays(t *testing.T) {
 	}
 }
 
-func TestAFirstImageSurvivesAPowerCut(t *testing.T) {
+func TestAFirstImageSurvivesAPowerCutButNotALoop(t *testing.T) {
 	s := new(state)
 	s.stage(v1)
 	if s.boot(0); s.boot(0) != v1 {
+		t.Errorf("%+v", s)
+	}
+	if s.boot(0); s.boot(0) == v1 || s.Failure.Order != 1 {
 		t.Errorf("%+v", s)
 	}
 }

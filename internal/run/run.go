@@ -6,7 +6,7 @@ import (
 	"context"
 	"fmt"
 	"os/exec"
-	"strings"
+	"time"
 )
 
 // Output returns what a program prints. Its error carries the program's complaint.
@@ -24,9 +24,10 @@ func Quietly(ctx context.Context, name string, args ...string) error {
 func Cmd(cmd *exec.Cmd) (string, error) {
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
+	cmd.WaitDelay = time.Second // mount.nfs outlives a killed mount, and holds its pipes
 	out, err := cmd.Output()
 	if err != nil {
-		err = fmt.Errorf("%s: %w: %s", strings.Join(cmd.Args, " "), err, bytes.TrimSpace(stderr.Bytes()))
+		err = fmt.Errorf("%s failed (%w): %s", cmd.Args[0], err, bytes.TrimSpace(stderr.Bytes()))
 	}
 	return string(out), err
 }

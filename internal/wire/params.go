@@ -37,7 +37,7 @@ type Params struct {
 // Args returns the whole kernel command line.
 func (p Params) Args() []string {
 	return []string{
-		"console=ttyS0,115200", "console=tty0", "loglevel=5", "printk.devkmsg=on", "panic=10", "net.ifnames=0",
+		"console=ttyS0,115200", "console=tty0", "loglevel=5", "printk.devkmsg=on", "panic=10", "net.ifnames=0", "scsi_mod.scan=sync",
 		"bastion.cluster=" + p.Cluster.String(),
 		"bastion.node=" + p.Node.String(),
 		"bastion.mac=" + p.MAC,

@@ -11,13 +11,20 @@ import (
 
 // Disk is a block device as probing found it.
 type Disk struct {
-	Name               string // such as nvme0n1; it may differ at the next boot
-	Model, Serial, WWN string
-	Size               int64
-	SectorSize         int
-	Removable          bool      // USB, virtual media or read-only
-	Blank              bool      // zeros at both ends, where every signature lives
-	Mark               uuid.UUID // GUID of its data partition, if it has our layout
+	Name  string // such as nvme0n1; it may differ at the next boot
+	Model string
+	Identity
+	Size       int64
+	SectorSize int
+	Removable  bool      // USB, virtual media or read-only
+	Blank      bool      // zeros at both ends, where every signature lives
+	Mark       uuid.UUID // GUID of its data partition, if it has our layout
+}
+
+// Identity is what tells a disk from others, from one boot to the next.
+type Identity struct {
+	Serial string `json:"serial"`
+	WWN    string `json:"wwn"`
 }
 
 // MinSize leaves room for the boot partition and two small images.
@@ -44,12 +51,12 @@ func Choose(disks []Disk, mark uuid.UUID, named string) (Disk, error) {
 func choose(disks []Disk, mark uuid.UUID, named string) (chosen Disk, reason string) {
 	const hint = " (name the one to overwrite: reimage --disk SERIAL)"
 	marked := Marked(disks, mark)
-	matching := filter(disks, func(d Disk) bool { return d.answersTo(named) })
+	matching := filter(disks, func(d Disk) bool { return d.AnswersTo(named) })
 	fixed := filter(disks, func(d Disk) bool { return !d.Removable })
 	switch {
 	case len(marked) > 1:
 		return chosen, "several disks carry this node's mark (take out the copy)"
-	case len(marked) == 1 && named != "" && !marked[0].answersTo(named):
+	case len(marked) == 1 && named != "" && !marked[0].AnswersTo(named):
 		return chosen, fmt.Sprintf("the node is installed on %s, not on %q (take that disk out to move the node)", marked[0].Name, named)
 	case len(marked) == 1:
 		return marked[0], ""
@@ -72,7 +79,8 @@ func filter(disks []Disk, keep func(Disk) bool) []Disk {
 	return slices.DeleteFunc(slices.Clone(disks), func(d Disk) bool { return !keep(d) })
 }
 
-func (d Disk) answersTo(name string) bool {
+// AnswersTo reports whether name is the disk's serial or WWN.
+func (d Identity) AnswersTo(name string) bool {
 	return name != "" && (strings.EqualFold(d.Serial, name) || d.WWN != "" && bareWWN(d.WWN) == bareWWN(name))
 }
 

@@ -15,11 +15,11 @@ var mark = uuid.MustParse("22222222-2222-4222-8222-222222222222")
 func TestChoose(t *testing.T) {
 	const size = 1 << 40
 	var (
-		blank   = Disk{Name: "sda", Serial: "A1", Size: size, Blank: true}
-		second  = Disk{Name: "sdb", Serial: "B2", Size: size, Blank: true}
-		used    = Disk{Name: "sdc", Serial: "C3", WWN: "naa.5000C5", Size: size}
-		twin    = Disk{Name: "sdd", Serial: "C3", Size: size}
-		ours    = Disk{Name: "sde", Serial: "E5", Size: size, Mark: mark}
+		blank   = Disk{Name: "sda", Identity: Identity{Serial: "A1"}, Size: size, Blank: true}
+		second  = Disk{Name: "sdb", Identity: Identity{Serial: "B2"}, Size: size, Blank: true}
+		used    = Disk{Name: "sdc", Identity: Identity{Serial: "C3", WWN: "naa.5000C5"}, Size: size}
+		twin    = Disk{Name: "sdd", Identity: Identity{Serial: "C3"}, Size: size}
+		ours    = Disk{Name: "sde", Identity: Identity{Serial: "E5"}, Size: size, Mark: mark}
 		foreign = Disk{Name: "sdf", Size: size, Mark: uuid.New()}
 		stick   = Disk{Name: "sdg", Size: size, Blank: true, Removable: true}
 		small   = Disk{Name: "sdh", Size: 1 << 30, Blank: true}

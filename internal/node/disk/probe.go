@@ -37,7 +37,7 @@ func Probe() []Disk {
 		path, _ := filepath.EvalSymlinks("/sys/block/" + name)
 		d := Disk{
 			Name: name, Size: sectors * 512, SectorSize: sectorSize, // sysfs counts in 512s whatever the disk does
-			Model: attribute(name, "device/model"), Serial: serial(name), WWN: attribute(name, "wwid", "device/wwid"),
+			Model: attribute(name, "device/model"), Identity: Identity{serial(name), attribute(name, "wwid", "device/wwid")},
 			Removable: strings.Contains(path, "/usb") || attribute(name, "removable") == "1" || attribute(name, "ro") == "1",
 		}
 		if f, err := os.Open(d.Device()); err == nil {

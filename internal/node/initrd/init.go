@@ -82,7 +82,7 @@ func (m *machine) enter(ctx context.Context, startup *node.Startup) error {
 	if err := m.makeBootable(ctx, startup); err != nil {
 		return fmt.Errorf("installing the boot loader: %w", err)
 	}
-	return startup.Furnish()
+	return startup.Furnish(ctx)
 }
 
 // makeBootable formats the EFI partition only under an order, which a trial is.

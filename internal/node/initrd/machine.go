@@ -20,6 +20,8 @@ import (
 const (
 	// settleTime is how long no new disk must appear before all count as found.
 	settleTime = 5 * time.Second
+	// spinUpTime replaces it while there is no disk at all.
+	spinUpTime = time.Minute
 	nicTime    = 15 * time.Second
 	poll       = 100 * time.Millisecond
 )
@@ -78,7 +80,7 @@ func (m *machine) connect() error {
 // probe returns the disks once they have stopped appearing, or once they are enough.
 func (m *machine) probe(enough func([]disk.Disk) bool) (disks []disk.Disk) {
 	var known []string
-	for changed := time.Now(); time.Since(changed) < settleTime; time.Sleep(poll) {
+	for changed := time.Now(); time.Since(changed) < settleTime || len(known) == 0 && time.Since(changed) < spinUpTime; time.Sleep(poll) {
 		m.modules.loadDrivers()
 		if names := disk.Names(); !slices.Equal(names, known) {
 			if disks = disk.Probe(); enough(disks) {
@@ -128,6 +130,9 @@ func (m *machine) Claim(ctx context.Context, order wire.Order) (err error) {
 	}
 	return nil
 }
+
+// Identity implements node.Disk.
+func (m *machine) Identity() disk.Identity { return m.disk.Identity }
 
 // unmount undoes a boot that got part of the way. What was not mounted needs nothing.
 func (m *machine) unmount() {

@@ -21,6 +21,9 @@ type modules struct {
 	tried map[string]bool // modules by name, and devices by path
 }
 
+// With these, a disk controller's driver has found its disks by the time it is loaded.
+var parameters = map[string]string{"scsi_mod": "scan=sync"}
+
 func loadModules(log *slog.Logger) (*modules, error) {
 	m := &modules{log: log, tried: map[string]bool{}}
 	encoded, err := os.ReadFile("/" + kmod.IndexPath)
@@ -61,7 +64,7 @@ func (m *modules) load(names []string) {
 		m.tried[name] = true
 		f, err := os.Open("/" + m.index[name].File)
 		if err == nil {
-			err = unix.FinitModule(int(f.Fd()), "", 0)
+			err = unix.FinitModule(int(f.Fd()), parameters[name], 0)
 			f.Close()
 		}
 		if err != nil && !errors.Is(err, unix.EEXIST) {

@@ -139,3 +139,18 @@ func TestANodeWithoutSSHDIsNotReady(t *testing.T) {
 	s.Do(s.Nodes[0].Root(), "/usr/sbin/sshd")
 	s.Await("ready", "gpu01")
 }
+
+func TestANodeThatRefusesLoginsIsNotReady(t *testing.T) {
+	s := newCluster(t)
+	s.Do(s.Nodes[0].Root(), "sed -i '1i account requisite pam_deny.so' /etc/pam.d/sshd; kill $(cat /run/sshd.pid)")
+	s.Await("unhealthy", "gpu01")
+	s.Do(s.Nodes[0].Root(), "/usr/sbin/sshd")
+	s.Eventually(s.Admin, "bastionctl status | grep 'gpu01 *unhealthy.*sshd accepts no login'")
+}
+
+func TestAnOrderForAnotherDiskFails(t *testing.T) {
+	s := newCluster(t)
+	s.Exits(1, s.Admin, "bastionctl reimage gpu01 --disk other --yes", "is installed on the disk")
+	s.Check(s.Nodes[0].Starts() == 1, "no restart")
+	s.Do(s.Admin, "bastionctl reimage gpu01 --disk directory --yes")
+}

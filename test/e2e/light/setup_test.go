@@ -20,7 +20,7 @@ func TestABadConfigChangesNothing(t *testing.T) {
 	s.Do(s.Admin, "bastionctl init --lan eth1 --address 10.20.0.1/24 && bastionctl init --lan eth1 --address 10.20.0.1/24")
 	s.Exits(1, s.Admin, "bastionctl init --lan eth1 --address 10.30.0.1/24", "says something else")
 	s.Exits(1, s.Admin, "bastionctl install", "does not run systemd")
-	s.Do(s.Admin, "sed -i 's/^address/adress/' /etc/bastion/bastion.toml")
+	s.Do(s.Admin, "sed -i 's/^address/addresss/' /etc/bastion/bastion.toml")
 	s.Exits(1, s.Admin, "bastionctl serve", "bastion.toml:", `"network.address"`)
 	s.Check(s.Do(s.Admin, fingerprint) == before, "the machine to be as it was")
 }
@@ -43,9 +43,10 @@ func TestABadImageChangesNothing(t *testing.T) {
 func TestABuiltImageGoesToTheDaemon(t *testing.T) {
 	s := newCluster(t)
 	s.Do(s.Admin, `cat >/usr/sbin/debootstrap <<'END'
-#!/bin/sh -e
-mkdir -p $3/proc $3/etc/apt $3/bin; tar -C $3 -xf /mnt/tiny.tar; cp /bin/true $3/bin/apt-get
-cp --parents /bin/sh /bin/rm /bin/chmod $(ldd /bin/sh | grep -o '/[^ ]*') $3
+#!/bin/bash -e
+set -- "${@: -3}"; root=$2
+mkdir -p $root/proc $root/etc/apt $root/bin; tar -C $root -xf /mnt/tiny.tar; cp /bin/true $root/bin/apt-get
+cp --parents /bin/sh /bin/rm /bin/chmod $(ldd /bin/sh | grep -o '/[^ ]*') $root
 END
 chmod +x /usr/sbin/debootstrap`)
 	s.Do(s.Admin, `echo 'commands = ["echo made >/etc/mark"]' >good.toml; echo 'commands = ["exit 3"]' >bad.toml`)
@@ -61,4 +62,26 @@ func TestReimageAsksFirst(t *testing.T) {
 	s.Exits(1, s.Admin, "echo n | script -qec 'bastionctl reimage gpu01' /dev/null", "nothing was changed")
 	s.Check(s.Node("gpu01").Order.Number == 1, "no order")
 	s.Do(s.Admin, "echo y | script -qec 'stty rows 24 cols 80; bastionctl reimage gpu01' /dev/null", "\x1b[A", "1 of 1 nodes ready")
+}
+
+func TestTheBastionsAddressCannotMoveUnderTheNodes(t *testing.T) {
+	s := newCluster(t)
+	s.Must(s.KillDaemon())
+	s.Do(s.Admin, "sed -i 's|10.20.0.1/|10.20.0.2/|' /etc/bastion/bastion.toml")
+	s.Exits(1, s.Admin, "bastionctl serve", "the nodes know the bastion as 10.20.0.1/22")
+}
+
+func TestNothingLocksAnAdminOut(t *testing.T) {
+	s := newCluster(t)
+	s.Do(s.Admin, "useradd -m carol; echo 'carol ALL=(ALL) ALL' >/etc/sudoers.d/carol")
+	s.Exits(1, s.Admin, "bastionctl user add carol --key demo.pub", "usermod -aG sudo carol")
+	s.Exits(1, s.Admin, "SSH_CONNECTION='a 1 b 2200' bastionctl serve", "the firewall would close")
+}
+
+func TestTheFirewallAndAddressComeBack(t *testing.T) {
+	s := newCluster(t)
+	s.Do(s.Admin, "nft flush ruleset; ip address flush dev eth1")
+	s.Eventually(s.Admin, "bastionctl events | grep mended")
+	s.Do(s.Admin, "bastionctl firewall show", "policy drop")
+	s.Eventually(s.Outside, "ssh demo@bastion true")
 }

@@ -60,13 +60,14 @@ func identities(s rig.Script) {
 
 func daemonAway(s rig.Script) {
 	n := s.Nodes[0]
+	s.Do(s.Outside, "ssh ops+gpu01@bastion 'for size in 1G 16M 64K 4K; do while sudo fallocate -l $size /scratch/$((i++)); do :; done; done; sync'", "No space left")
 	session := s.Begin(s.Outside, "ssh demo+gpu02@bastion 'touch open; until [ -e /home/demo/away ]; do sleep 1; done; curl -sS "+rig.OutsideIP+"'")
 	s.Eventually(s.Admin, "test -e ~demo/open")
 	s.Do(s.Admin, "systemctl stop bastion; touch ~demo/away")
 	out, status := session()
 	s.Check(status == 0 && strings.Contains(out, "hello"), "the session, NFS and NAT to work without the daemon")
 
-	// The network is still first in its boot order.
+	// The network is still first in its boot order, and a user has filled its disk.
 	n.Unplug()
 	n.Plug()
 	n.PowerOn()
@@ -74,6 +75,7 @@ func daemonAway(s rig.Script) {
 	s.Do(s.Admin, "systemctl start bastion")
 	s.Await("ready", "gpu01", "gpu02")
 	s.Do(s.Outside, "ssh demo+gpu01@bastion cat /proc/cmdline /etc/image-version note", "bastion.from=disk", "v2\nwritten on gpu01")
+	s.Do(s.Outside, "ssh ops+gpu01@bastion sudo find /scratch -type f -delete")
 }
 
 // gpu02 starts debian's kernel from its disk, and v2 has another.
@@ -131,6 +133,7 @@ func bastionPowerCut(s rig.Script) {
 	s.Eventually(s.Admin, "bastionctl status | grep '2 of 2 nodes ready'")
 	s.Do(s.Outside, "ssh demo@bastion 'cat note; curl -sS "+rig.OutsideIP+"'", "written on gpu01", "hello")
 	s.Exits(1, s.Outside, "nc -zw2 bastion 2049")
+	s.Do(s.Admin, "systemctl stop nfs-server; bastionctl status; systemctl start nfs-server", "problem: the NFS server is not running")
 }
 
 func uninstall(s rig.Script) {
@@ -142,8 +145,12 @@ func uninstall(s rig.Script) {
 
 	// An sshd that will not let go of port 22 is left as it is.
 	s.Do(s.Admin, "echo 'Port 22' >>/etc/ssh/sshd_config; bastionctl install")
+	s.Do(s.Admin, "bastionctl status", "problem: users cannot log in while sshd has port 22")
 	s.Exits(1, s.Outside, "ssh -p 2222 ops@bastion sudo bastionctl confirm", "take the port out")
 	s.Do(s.Outside, "ssh ops@bastion sudo sed -i '/^Port.22$/d' /etc/ssh/sshd_config && ssh -p 2222 ops@bastion sudo bastionctl confirm")
+	s.Do(s.Admin, "sed -i 's/^admin_port.*/admin_port = 2200/' /etc/bastion/bastion.toml; bastionctl install")
+	s.Do(s.Outside, "ssh -o HostKeyAlias=bastion -p 2200 ops@bastion sudo bastionctl confirm")
+	s.Exits(1, s.Outside, "nc -zw2 bastion 2222")
 	s.Await("ready", "gpu01", "gpu02")
 	s.Do(s.Outside, "ssh demo@bastion cat note", "written on gpu01")
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/insomniacslk/dhcp/dhcpv4/nclient4"
 
 	"bastionctl/internal/node"
+	"bastionctl/internal/node/disk"
 	"bastionctl/internal/run"
 	"bastionctl/internal/wire"
 	"bastionctl/systemd"
@@ -53,7 +54,7 @@ func boot(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := startup.Leave(startup.Furnish()); err != nil {
+	if err := startup.Leave(startup.Furnish(ctx)); err != nil {
 		return err
 	}
 	if err := run.Quietly(ctx, "sh", "-ec", "mkdir -p /run/sshd; /usr/sbin/sshd -E /var/log/sshd.log"); err != nil {
@@ -101,5 +102,6 @@ func netboot(ctx context.Context) (params wire.Params, err error) {
 // directory is a disk that the lab has mounted already.
 type directory struct{}
 
+func (directory) Identity() disk.Identity                 { return disk.Identity{Serial: "directory"} }
 func (directory) Mount(context.Context) error             { return nil }
 func (directory) Claim(context.Context, wire.Order) error { return nil }

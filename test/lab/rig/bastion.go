@@ -35,7 +35,8 @@ func (l *Lab) startBastion(ctx context.Context) (err error) {
 	}
 	// Without systemd there is no install, so this sshd has moved already.
 	return l.bastion.sh(`ip address add %s/24 dev eth0; ip route add default via %s; cp /mnt/bastionctl /usr/local/bin
-		echo Port 2222 >/etc/ssh/sshd_config.d/lab.conf; mkdir /run/sshd; /usr/sbin/sshd`, BastionWAN, OutsideIP)
+		echo Port 2222 >/etc/ssh/sshd_config.d/lab.conf; mkdir /run/sshd; /usr/sbin/sshd
+		setsid -f nc -lk 2049 >/dev/null 2>&1 # where the NFS server would be`, BastionWAN, OutsideIP)
 }
 
 // BootBastion starts the bastion's VM, cutting its power first if it runs, and

@@ -106,15 +106,20 @@ func (b *box) path(name string) string { return fmt.Sprintf("/proc/%d/root%s", b
 
 // onNetwork calls open on the box's network. The sockets that it opens stay there.
 func (b *box) onNetwork(open func() error) error {
-	runtime.LockOSThread()
-	home, homeErr := netns.Get()
-	defer home.Close()
-	away, awayErr := netns.GetFromPid(b.pid)
-	defer away.Close()
-	if err := errors.Join(homeErr, awayErr, netns.Set(away)); err != nil {
+	home, err := netns.Get()
+	if err != nil {
 		return err
 	}
-	err := open()
+	defer home.Close()
+	away, err := netns.GetFromPid(b.pid)
+	if err != nil {
+		return err
+	}
+	defer away.Close()
+	runtime.LockOSThread()
+	if err = netns.Set(away); err == nil {
+		err = open()
+	}
 	if err := netns.Set(home); err != nil {
 		return err // the thread stays locked, so nothing else runs on it
 	}

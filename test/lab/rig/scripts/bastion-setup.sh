@@ -12,7 +12,7 @@ systemctl mask systemd-networkd-wait-online
 useradd --create-home --shell /bin/bash --groups sudo ops
 echo 'ops ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/ops
 # The same tree serves as the outside machine, whose root has the keys.
-mkdir -p -m 700 /root/.ssh
+install -d -m 700 /root/.ssh
 ssh-keygen -q -t ed25519 -N '' -C ops -f /root/.ssh/ops
 ssh-keygen -q -t ed25519 -N '' -C demo -f /root/.ssh/id_ed25519
 install -d -o ops -g ops -m 700 /home/ops/.ssh

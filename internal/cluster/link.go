@@ -32,7 +32,7 @@ func (c *Cluster) Connect(key ed25519.PublicKey, first wire.Report) (*Link, erro
 	n.unlink()
 	changed := make(chan struct{}, 1)
 	n.link = &Link{Changed: changed, changed: changed, cluster: c, node: n}
-	n.wakes, n.nextWake = 0, time.Time{}
+	n.wakes, n.nextWake, n.sign, n.signTime = 0, time.Time{}, "", time.Time{}
 	n.link.nudge()
 	c.observe(n, clean(first))
 	return n.link, nil
@@ -123,7 +123,6 @@ func (l *Link) Close(silent bool) {
 		return
 	}
 	n.unlink()
-	n.sign, n.signTime = "", time.Time{}
 	if !silent && n.report.Stage != wire.Running {
 		n.sign, n.signTime = describeStage(n.report), c.Now()
 	}

@@ -75,31 +75,13 @@ func Check() error {
 
 // Guard has sshd refuse the cluster's users, and those admins too.
 func Guard(ctx context.Context, barred []string) error {
-	return change(ctx, func(d *dropIn) { d.barred = barred }, func(Settings) error { return reload(ctx) })
+	return change(ctx, func(d *dropIn) { d.barred = barred }, func([]uint16) bool { return true })
 }
 
 // Listen has sshd listen on ports, and let go of free. With no ports it goes back to its own.
 func Listen(ctx context.Context, ports []uint16, free uint16) error {
-	suits := func(has []uint16) bool {
+	return change(ctx, func(d *dropIn) { d.ports = ports }, func(has []uint16) bool {
 		return !slices.Contains(has, free) && !slices.ContainsFunc(ports, func(p uint16) bool { return !slices.Contains(has, p) })
-	}
-	return change(ctx, func(d *dropIn) { d.ports = ports }, func(s Settings) error {
-		if !suits(s.Ports) {
-			return fmt.Errorf("sshd's own settings keep it on the ports %v: take the port out of the Port and ListenAddress lines of %s", s.Ports, mainConfig)
-		}
-		// A reload takes effect a moment later, and is lost if sshd is in the middle of another.
-		for try := range 200 {
-			if try%50 == 0 {
-				if err := reload(ctx); err != nil {
-					return err
-				}
-			}
-			if listening, err := Listening(); err != nil || suits(listening) {
-				return err
-			}
-			time.Sleep(100 * time.Millisecond)
-		}
-		return fmt.Errorf("sshd did not move to the ports %v: see `systemctl status ssh.service ssh.socket`", ports)
 	})
 }
 
@@ -126,8 +108,8 @@ func Listening() (ports []uint16, err error) {
 	return ports, err
 }
 
-// change alters the drop-in, and puts it back unless sshd accepts it and activate succeeds.
-func change(ctx context.Context, alter func(*dropIn), activate func(Settings) error) error {
+// change alters the drop-in, and puts it back unless sshd accepts it and ends on ports that suit.
+func change(ctx context.Context, alter func(*dropIn), suits func(ports []uint16) bool) error {
 	if err := Check(); err != nil {
 		return err
 	}
@@ -152,13 +134,33 @@ func change(ctx context.Context, alter func(*dropIn), activate func(Settings) er
 		return err
 	}
 	settings, err := Read(ctx)
-	if err != nil { // no reload: sshd would not survive it
+	if err == nil && !suits(settings.Ports) {
+		err = fmt.Errorf("sshd's own settings keep it on the ports %v: take the port out of the Port and ListenAddress lines of %s", settings.Ports, mainConfig)
+	}
+	if err != nil {
 		return errors.Join(err, durable.WriteFile(dropInPath, old, 0o644))
 	}
-	if err := activate(settings); err != nil {
+	if err := activate(ctx, suits); err != nil {
 		return errors.Join(err, durable.WriteFile(dropInPath, old, 0o644), reload(context.WithoutCancel(ctx)))
 	}
 	return nil
+}
+
+// activate repeats the reload, which takes effect a moment later and is lost
+// if sshd is in the middle of another.
+func activate(ctx context.Context, suits func(ports []uint16) bool) error {
+	for try := range 200 {
+		if try%50 == 0 {
+			if err := reload(ctx); err != nil {
+				return err
+			}
+		}
+		if listening, err := Listening(); err != nil || suits(listening) {
+			return err
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+	return errors.New("sshd did not move to its new ports: see `systemctl status ssh.service ssh.socket`")
 }
 
 // reload ends no session. An sshd that is not running reads the file when it starts.

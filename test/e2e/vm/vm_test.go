@@ -43,11 +43,13 @@ func rootIsSquashed(s rig.Script) {
 	// The pseudo-root shows the way to the share and nothing else.
 	out := s.Do(s.Outside, "ssh ops+gpu01@bastion 'sudo mount bastion:/ /mnt && ls /mnt; sudo umount /mnt'")
 	s.Check(out == "srv\n", "only the way to the share to show")
-	const mountFailed = 32
-	s.Exits(mountFailed, s.Outside, "ssh ops+gpu02@bastion sudo unshare -m sh -c \"'ip address add 10.20.0.99/22 dev eth0; "+
-		"ip route add 10.20.0.1 dev eth0 src 10.20.0.99; mount -o vers=3,tcp,nolock,retry=0 bastion:/srv/bastion/home /mnt; r=\\$?; "+
-		"ip address del 10.20.0.99/22 dev eth0; exit \\$r'\"", "access denied")
-	s.Exits(mountFailed, s.Outside, "ssh ops+gpu02@bastion sudo mount -o vers=3,tcp,nolock,noresvport,retry=0 bastion:/srv/bastion/home /mnt", "access denied")
+	// Version 3, since version 4 would share the connection that /home has.
+	const mount, mountFailed = "mount bastion:/srv/bastion/home /mnt -o vers=3,tcp,nolock,retry=0", 32
+	asRoot := func(script string) string { return "ssh ops+gpu02@bastion sudo sh -e <<<'" + script + "'" }
+	s.Do(s.Outside, asRoot(mount+"; umount /mnt"))
+	s.Exits(mountFailed, s.Outside, asRoot(mount+",noresvport"), "access denied")
+	s.Exits(mountFailed, s.Outside, asRoot(`trap "ip address del 10.20.0.99/22 dev eth0" EXIT
+		ip address add 10.20.0.99/22 dev eth0; ip route add 10.20.0.1 dev eth0 src 10.20.0.99; `+mount), "access denied")
 	s.Do(s.Admin, "ps -o user:20= -p $(systemctl show --value -p MainPID bastion-ssh)", "bastion-proxy")
 	s.Exits(255, s.Outside, "ssh -p 2222 demo@bastion true", "Permission denied")
 }
@@ -75,7 +77,7 @@ func daemonAway(s rig.Script) {
 	s.Do(s.Admin, "systemctl start bastion")
 	s.Await("ready", "gpu01", "gpu02")
 	s.Do(s.Outside, "ssh demo+gpu01@bastion cat /proc/cmdline /etc/image-version note", "bastion.from=disk", "v2\nwritten on gpu01")
-	s.Do(s.Outside, "ssh ops+gpu01@bastion sudo find /scratch -type f -delete")
+	s.Do(s.Outside, "ssh ops+gpu01@bastion 'sudo rm /scratch/*'")
 }
 
 // gpu02 starts debian's kernel from its disk, and v2 has another.

@@ -4,18 +4,19 @@ LINT_VERSION := v2.15.0
 LINT := $(CACHE)/tools/golangci-lint-$(LINT_VERSION)/golangci-lint
 export PATH := $(CACHE)/go/bin:$(PATH):/usr/local/go/bin:/usr/sbin:/sbin
 
-.PHONY: build demo test quick lint unit bench
+.PHONY: build demo test quick lint unit bench go test-tools
 
-build:
-	@test/setup.sh build $(CACHE)
+build: go
 	CGO_ENABLED=0 go build -trimpath -ldflags='-s -w' -o bin/bastionctl ./cmd/bastionctl
+
+go:
+	@test/setup.sh go $(CACHE)
 
 ifneq ($(shell id -u),0)
 demo test quick lint unit bench:
 	sudo env "PATH=$$PATH" $(MAKE) $@
 else
-demo:
-	@test/setup.sh lab $(CACHE)
+demo: go
 	go run ./test/lab demo
 
 # Everything. The VMs go last and alone, since they need every core.
@@ -34,14 +35,12 @@ lint: $(LINT)
 unit: $(LINT)
 	go test -race -count=1 $$(go list ./... | grep -v /test/e2e/)
 
-bench:
-	@test/setup.sh lab $(CACHE)
+bench: go
 	go run ./test/bench
 
 $(LINT): | test-tools
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
-.PHONY: test-tools
-test-tools:
-	@test/setup.sh test $(CACHE)
+test-tools: go
+	@test/setup.sh test
 endif

@@ -4,11 +4,8 @@ import (
 	"net"
 	"net/netip"
 	"os/exec"
-	"runtime"
 	"testing"
 	"time"
-
-	namespace "github.com/vishvananda/netns"
 
 	"bastionctl/test/netns"
 )
@@ -75,17 +72,7 @@ func on(t *testing.T, host string, f func()) {
 		f()
 		return
 	}
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	home, err := namespace.Get()
-	must(t, err)
-	defer home.Close()
-	away, err := namespace.GetFromName(host)
-	must(t, err)
-	defer away.Close()
-	must(t, namespace.Set(away))
-	defer func() { must(t, namespace.Set(home)) }()
-	f()
+	must(t, netns.Do("/run/netns/"+host, f))
 }
 
 // A flow is a TCP connection or one UDP datagram.

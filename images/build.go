@@ -56,7 +56,7 @@ rm -rf /usr/sbin/policy-rc.d /var/lib/apt/lists/*
 // inRoot runs a shell script in the image, with a /dev that shows none of the
 // bastion's disks.
 func inRoot(ctx context.Context, log io.Writer, root, script string, args ...string) error {
-	const enter = `mount -t proc -o ro proc "$1/proc" && exec chroot "$@"`
+	const enter = `umask 022 && mount -t proc -o ro proc "$1/proc" && exec chroot "$@"`
 	return isolated(ctx, log, slices.Concat([]string{"sh", "-c", enter, "sh", root, "/bin/sh", "-ec", script, "sh"}, args)...)
 }
 

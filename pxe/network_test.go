@@ -7,12 +7,9 @@ import (
 	"net"
 	"net/netip"
 	"os/exec"
-	"runtime"
 	"strings"
 	"testing"
 	"time"
-
-	namespace "github.com/vishvananda/netns"
 
 	"bastionctl/test/netns"
 )
@@ -73,17 +70,7 @@ func must(t *testing.T, err error) {
 // on runs f in a host's namespace. Sockets that f opens stay there.
 func on(t *testing.T, host string, f func()) {
 	t.Helper()
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	home, err := namespace.Get()
-	must(t, err)
-	defer home.Close()
-	away, err := namespace.GetFromName(host)
-	must(t, err)
-	defer away.Close()
-	must(t, namespace.Set(away))
-	defer func() { must(t, namespace.Set(home)) }()
-	f()
+	must(t, netns.Do("/run/netns/"+host, f))
 }
 
 // udpOn opens a socket on a host.

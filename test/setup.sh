@@ -1,8 +1,8 @@
 #!/bin/bash
 # Installs what a Debian machine lacks for a job, and says so.
-# Usage: setup.sh build|lab|test CACHE_DIR
+# Usage: setup.sh go CACHE_DIR | lab | test
 set -euo pipefail
-job=$1 cache=$2
+job=$1 cache=${2:-}
 go_version=1.26.8
 
 lab=(debootstrap e2fsprogs iproute2 ipxe-qemu netcat-openbsd openssh-client ovmf qemu-system-x86 qemu-utils seabios tini)
@@ -41,7 +41,7 @@ install_go() {
 }
 
 case $job in
+go) install_go ;;
 lab) install "${lab[@]}" ;;
 test) install "${lab[@]}" "${test[@]}" ;;
 esac
-install_go

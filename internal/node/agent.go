@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"reflect"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
@@ -146,6 +147,7 @@ func (a *agent) prove() error {
 	a.warn(err)
 	a.warn(holdReserve())
 	a.proven = true
+	debug.FreeOSMemory() // the boot files were in memory, which is the users' now
 	return nil
 }
 

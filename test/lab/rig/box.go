@@ -9,14 +9,13 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"runtime"
 	"slices"
 	"strconv"
 	"sync"
 	"syscall"
 	"time"
 
-	"github.com/vishvananda/netns"
+	"bastionctl/test/netns"
 )
 
 //go:embed scripts
@@ -105,26 +104,9 @@ func (b *box) start(logPath string, argv ...string) (*exec.Cmd, error) {
 func (b *box) path(name string) string { return fmt.Sprintf("/proc/%d/root%s", b.pid, name) }
 
 // onNetwork calls open on the box's network. The sockets that it opens stay there.
-func (b *box) onNetwork(open func() error) error {
-	home, err := netns.Get()
-	if err != nil {
-		return err
-	}
-	defer home.Close()
-	away, err := netns.GetFromPid(b.pid)
-	if err != nil {
-		return err
-	}
-	defer away.Close()
-	runtime.LockOSThread()
-	if err = netns.Set(away); err == nil {
-		err = open()
-	}
-	if err := netns.Set(home); err != nil {
-		return err // the thread stays locked, so nothing else runs on it
-	}
-	runtime.UnlockOSThread()
-	return err
+func (b *box) onNetwork(open func() error) (err error) {
+	enterErr := netns.Do(fmt.Sprintf("/proc/%d/ns/net", b.pid), func() { err = open() })
+	return errors.Join(enterErr, err)
 }
 
 // Shell runs command lines on one of the lab's machines.

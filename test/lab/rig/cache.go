@@ -87,10 +87,24 @@ func (c cache) fill(ctx context.Context, bastionctl string, out io.Writer) error
 // build compiles the product, and the program that stands in for a light node's init.
 func build(ctx context.Context, dir string) error {
 	root, err := ModuleRoot(ctx)
-	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-ldflags=-s -w", "-o", dir+"/", "./cmd/bastionctl", "./test/lab/light")
+	cmd := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-trimpath", "-ldflags=-s -w", "-o", dir+"/", "./cmd/bastionctl", "./test/lab/light")
 	cmd.Dir, cmd.Env = root, append(os.Environ(), "CGO_ENABLED=0")
 	_, buildErr := run.Cmd(cmd)
 	return errors.Join(err, buildErr)
+}
+
+// installTools installs the packages that a lab needs, if any is missing.
+func installTools(ctx context.Context, out io.Writer) error {
+	if os.Geteuid() != 0 {
+		return errors.New("the lab makes namespaces, so it needs root")
+	}
+	root, err := ModuleRoot(ctx)
+	if err != nil {
+		return err
+	}
+	cmd := exec.CommandContext(ctx, filepath.Join(root, "test/setup.sh"), "lab")
+	cmd.Stdout, cmd.Stderr = out, out
+	return cmd.Run()
 }
 
 // ModuleRoot returns the top of the source tree.

@@ -33,6 +33,9 @@ const Patience = 12 * time.Minute
 
 // With plays a script in a lab of its own, for programs that are not tests.
 func With(ctx context.Context, options Options, play func(Script)) error {
+	if err := installTools(ctx, options.Out); err != nil {
+		return err
+	}
 	lab, err := Start(ctx, options)
 	if err != nil {
 		return err

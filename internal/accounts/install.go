@@ -10,6 +10,8 @@ import (
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
+
+	"bastionctl/internal/durable"
 )
 
 // Paths below a node's /etc.
@@ -133,14 +135,5 @@ func replaceFile(path, text string, mode fs.FileMode) error {
 	if err := f.CloseAtomicallyReplace(); err != nil {
 		return err
 	}
-	return syncDir(dir)
-}
-
-func syncDir(dir string) error {
-	f, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	return f.Sync()
+	return durable.SyncDir(dir)
 }

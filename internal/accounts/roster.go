@@ -19,11 +19,17 @@ func (d Directory) Roster() Roster {
 	r := Roster{Users: slices.Clone(d.Users), Groups: slices.Clone(d.Groups)}
 	for i, u := range r.Users {
 		r.Users[i].Home = "/home/" + u.Name
-		if shell := path.Base(u.Shell); shell == "nologin" || shell == "false" {
+		if !u.HasShell() {
 			r.Users[i].Shell = "/bin/bash"
 		}
 	}
 	return r
+}
+
+// HasShell reports whether the account can run anything when it logs in.
+func (u User) HasShell() bool {
+	shell := path.Base(u.Shell)
+	return shell != "nologin" && shell != "false"
 }
 
 // image is what a node has without us.

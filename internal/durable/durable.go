@@ -59,6 +59,11 @@ func replace(path string, data []byte, perm fs.FileMode) error {
 	if err := f.CloseAtomicallyReplace(); err != nil {
 		return err
 	}
+	return SyncDir(dir)
+}
+
+// SyncDir makes a rename or a removal in dir survive a power cut.
+func SyncDir(dir string) error {
 	d, err := os.Open(dir)
 	if err != nil {
 		return err

@@ -11,7 +11,6 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
-	"path"
 	"slices"
 	"strings"
 
@@ -125,7 +124,7 @@ func Shares(cfg config.Config) []nfs.Share {
 func CheckShares(shares []nfs.Share, admins []accounts.User) error {
 	var homes []nfs.Home
 	for _, admin := range admins {
-		if shell := path.Base(admin.Shell); shell != "nologin" && shell != "false" {
+		if admin.HasShell() {
 			homes = append(homes, nfs.Home{User: admin.Name, Dir: admin.Home})
 		}
 	}

@@ -34,23 +34,22 @@ func withProbeUser(roster accounts.Roster) accounts.Roster {
 // sshd watches the node's own SSH server.
 type sshd struct {
 	*data
-	entered bool // it has accepted a login since it began to listen
-	refusal error
-	tried   time.Time
+	tried   time.Time // the last login since it began to listen, if any
+	refusal error     // how that ended
 }
 
 func (s *sshd) check() error {
 	// Reading the socket table costs sshd no process and its log no line.
 	if listening, _ := hostssh.Listening(); !slices.Contains(listening, 22) {
-		s.entered, s.tried = false, time.Time{}
+		s.tried = time.Time{}
 		return errors.New("sshd is not listening")
 	}
 	if _, err := os.Stat("/run/nologin"); err == nil {
 		return errors.New("the system allows no logins now")
 	}
-	if !s.entered && time.Since(s.tried) > time.Second {
+	if s.tried.IsZero() || s.refusal != nil && time.Since(s.tried) > time.Second {
 		s.refusal = s.logIn()
-		s.entered, s.tried = s.refusal == nil, time.Now()
+		s.tried = time.Now()
 	}
 	if s.refusal != nil {
 		return fmt.Errorf("sshd accepts no login: %w", s.refusal)

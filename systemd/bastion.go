@@ -23,7 +23,7 @@ func systemctl(ctx context.Context, args ...string) error {
 }
 
 // Install writes the bastion's units and starts the daemon, anew if it was
-// running. The proxy is stopped only if its port has changed.
+// running, and the proxy too. No session ends.
 func Install(ctx context.Context, settings Settings) error {
 	moved := false
 	for _, name := range bastionUnits {
@@ -41,7 +41,10 @@ func Install(ctx context.Context, settings Settings) error {
 			return err
 		}
 	}
-	return systemctl(ctx, "restart", networkUnit, daemonUnit)
+	if err := systemctl(ctx, "restart", networkUnit, daemonUnit); err != nil {
+		return err
+	}
+	return systemctl(ctx, "try-restart", proxyUnit)
 }
 
 // StartProxy gives the SSH proxy its port, now and at every boot.
@@ -49,13 +52,16 @@ func StartProxy(ctx context.Context) error {
 	return systemctl(ctx, "enable", "--now", proxySocket)
 }
 
-// StopProxy frees the proxy's port, and ends the sessions that pass through it.
+// StopProxy frees the proxy's port. The sessions that pass through it go on.
 func StopProxy(ctx context.Context) error {
 	return systemctl(ctx, "disable", "--now", proxySocket)
 }
 
 // Uninstall stops and removes whichever of the bastion's units are there.
 func Uninstall(ctx context.Context) (err error) {
+	// Stopping the proxy would leave its sessions open. These fail if it was never installed.
+	_ = systemctl(ctx, "stop", proxySocket)
+	_ = systemctl(ctx, "kill", proxyUnit)
 	for _, name := range bastionUnits {
 		path := filepath.Join(unitDir, name)
 		if _, statErr := os.Stat(path); statErr == nil {

@@ -25,12 +25,14 @@ var (
 
 // EnsureGroup creates Group if it is absent. Its gid is an ordinary one,
 // because images hand out the system range to their own packages.
-func EnsureGroup(ctx context.Context) error {
-	groups, err := lookupGroups(ctx, Group)
+func EnsureGroup(ctx context.Context) error { return ensureGroup(ctx, Group) }
+
+func ensureGroup(ctx context.Context, name string, flags ...string) error {
+	groups, err := lookupGroups(ctx, name)
 	if err != nil || len(groups) > 0 {
 		return err
 	}
-	return run.Quietly(ctx, "groupadd", Group)
+	return run.Quietly(ctx, "groupadd", append(flags, name)...)
 }
 
 // EnsureService returns the system account of that name, and creates it, with
@@ -51,9 +53,10 @@ func EnsureService(ctx context.Context, name string) (User, error) {
 	return u, nil
 }
 
-// Add makes name a cluster user who logs in with the keys in keyFile, and
-// creates the account if there is none. Adding someone again adds their new keys.
-func Add(ctx context.Context, name string, keyFile []byte, homes string) (User, error) {
+// Add makes name a cluster user who logs in with the keys in keyFile. Adding
+// someone again adds their new keys. If there is no such account, it is created
+// with a uid above lastUID.
+func Add(ctx context.Context, name string, keyFile []byte, homes string, lastUID int) (User, error) {
 	if !plainName.MatchString(name) {
 		return User{}, errBadName(name)
 	}
@@ -61,28 +64,47 @@ func Add(ctx context.Context, name string, keyFile []byte, homes string) (User, 
 	if err != nil {
 		return User{}, err
 	}
-	u, found, err := FindUser(ctx, name)
+	d, err := Load(ctx)
 	if err != nil {
 		return User{}, err
 	}
-	if found {
-		return addExisting(ctx, u, keys, homes)
+	if member, ok := d.User(name); ok {
+		if d.Standing(member) == Disabled {
+			return User{}, fmt.Errorf("%s is disabled; first run `bastionctl user enable %[1]s`", name)
+		}
+		return member, furnish(member, keys, homes)
 	}
-	return addNew(ctx, name, keys, homes)
+	u, found, err := findWithRole(ctx, name)
+	if err != nil {
+		return User{}, err
+	}
+	if !found {
+		return addNew(ctx, name, keys, homes, freshUIDFlags(d, readOwners(homes), lastUID))
+	}
+	if err := checkNewcomer(ctx, u, readOwners(homes)); err != nil {
+		return User{}, err
+	}
+	return u, enrol(ctx, u, keys, homes)
 }
 
-func addExisting(ctx context.Context, u User, keys []authorizedKey, homes string) (User, error) {
-	if isSystem(u.UID) {
-		return User{}, fmt.Errorf("%s is a system account (uid %d) and cannot use the cluster; choose another name", u.Name, u.UID)
+func findWithRole(ctx context.Context, name string) (u User, found bool, err error) {
+	u, found, err = FindUser(ctx, name)
+	roles, rolesErr := lookupRoles(ctx)
+	u.Admin = found && inAny(u, roles, AdminGroups...)
+	return u, found, errors.Join(err, rolesErr)
+}
+
+// checkNewcomer returns why an existing account must not join the cluster.
+func checkNewcomer(ctx context.Context, u User, homes owners) error {
+	switch {
+	case isSystem(u.UID):
+		return fmt.Errorf("%s is a system account (uid %d) and cannot use the cluster; choose another name", u.Name, u.UID)
+	case !plainName.MatchString(u.Name):
+		return errBadName(u.Name)
+	case !u.Admin && hasSudo(ctx, u.Name):
+		return fmt.Errorf("%s may use sudo but is in no admin group, and as a cluster user would be locked out of the bastion; first run `usermod -aG sudo %[1]s`", u.Name)
 	}
-	roles, err := lookupGroups(ctx, append([]string{Group}, AdminGroups...)...)
-	if err != nil {
-		return User{}, err
-	}
-	if !inAny(u, roles, append([]string{Group}, AdminGroups...)...) && hasSudo(ctx, u.Name) {
-		return User{}, fmt.Errorf("%s may use sudo but is in no admin group, and as a cluster user would be locked out of the bastion; first run `usermod -aG sudo %[1]s`", u.Name)
-	}
-	return enrol(ctx, u, keys, homes)
+	return homes.checkUnused(u)
 }
 
 // hasSudo finds rights that come from sudoers, or from a group of another name.
@@ -91,19 +113,18 @@ func hasSudo(ctx context.Context, name string) bool {
 	return strings.Contains(out, "may run the following commands")
 }
 
-func addNew(ctx context.Context, name string, keys []authorizedKey, homes string) (User, error) {
+func addNew(ctx context.Context, name string, keys []authorizedKey, homes string, flags []string) (User, error) {
 	home := filepath.Join(homes, name)
 	if err := checkNew(name, home); err != nil {
 		return User{}, err
 	}
-	created, err := createUser(ctx, name, "--home-dir", home)
+	u, err := createUser(ctx, name, append(flags, "--home-dir", home)...)
 	if err != nil {
 		return User{}, err
 	}
-	u, err := enrol(ctx, created, keys, homes)
-	if err != nil {
+	if err := enrol(ctx, u, keys, homes); err != nil {
 		undo := run.Quietly(context.WithoutCancel(ctx), "userdel", name)
-		return User{}, errors.Join(err, undo, removeHome(created, home))
+		return User{}, errors.Join(err, undo, removeHome(u, home))
 	}
 	return u, nil
 }
@@ -113,7 +134,7 @@ func checkNew(name, home string) error {
 		return errBadName(name)
 	}
 	// An account gets a group of its own name, and these groups carry rights.
-	if name == Group || slices.Contains(AdminGroups, name) {
+	if name == Group || name == DisabledGroup || slices.Contains(AdminGroups, name) {
 		return fmt.Errorf("%s is the name of a group with special rights; choose another name", name)
 	}
 	if _, err := os.Lstat(home); err == nil {
@@ -141,23 +162,23 @@ func createUser(ctx context.Context, name string, flags ...string) (User, error)
 }
 
 // enrol joins Group last, so that nobody is a member without a home and keys.
-func enrol(ctx context.Context, u User, keys []authorizedKey, homes string) (User, error) {
-	if err := EnsureGroup(ctx); err != nil {
-		return User{}, err
+func enrol(ctx context.Context, u User, keys []authorizedKey, homes string) error {
+	if err := errors.Join(EnsureGroup(ctx), furnish(u, keys, homes)); err != nil {
+		return err
 	}
+	return run.Quietly(ctx, "usermod", "--append", "--groups", Group, u.Name)
+}
+
+func furnish(u User, keys []authorizedKey, homes string) error {
 	if err := EnsureHome(u, homes); err != nil {
-		return User{}, err
+		return err
+	}
+	// An account from a directory service may never have had a home here.
+	if !exists(u.Home) && !u.Admin {
+		u = u.at(homes)
 	}
 	if err := asOwner(u, func() error { return appendKeys(u, keys) }); err != nil {
-		return User{}, fmt.Errorf("saving the keys of %s: %w", u.Name, err)
+		return fmt.Errorf("saving the keys of %s: %w", u.Name, err)
 	}
-	roles, err := lookupGroups(ctx, append([]string{Group}, AdminGroups...)...)
-	if err != nil {
-		return User{}, err
-	}
-	u.Admin = inAny(u, roles, AdminGroups...)
-	if !inAny(u, roles, Group) {
-		err = run.Quietly(ctx, "usermod", "--append", "--groups", Group, u.Name)
-	}
-	return u, err
+	return nil
 }

@@ -2,11 +2,9 @@ package accounts
 
 import (
 	"fmt"
-	"net/netip"
 	"os"
 	"reflect"
 	"testing"
-	"time"
 )
 
 func TestAddCreatesAnAccount(t *testing.T) {
@@ -18,7 +16,7 @@ func TestAddCreatesAnAccount(t *testing.T) {
 	var u User
 	for _, file := range []string{first, first, second + first + second} {
 		var err error
-		u, err = Add(t.Context(), "ada", []byte(file), homes)
+		u, err = Add(t.Context(), "ada", []byte(file), homes, 0)
 		check(t, err)
 	}
 	d, err := Load(t.Context())
@@ -35,9 +33,9 @@ func TestAddCreatesAnAccount(t *testing.T) {
 ./ada/.ssh/authorized_keys ada:ada 600
 hello
 `)
-	_, err = Authorize(u, key, netip.Addr{}, time.Now())
+	_, err = authorize(u, key)
 	check(t, err)
-	_, err = Add(t.Context(), "ada", []byte("restrict "+first), homes)
+	_, err = Add(t.Context(), "ada", []byte("restrict "+first), homes, 0)
 	wantError(t, err, "already listed with other options")
 }
 
@@ -48,7 +46,7 @@ func TestAddKeepsAnAdminsKeysOutsideTheShare(t *testing.T) {
 	_, line := newKey(t)
 	put(t, own+"/.ssh/authorized_keys", "# no newline")
 	shell(t, "chown -R boss "+own)
-	u, err := Add(t.Context(), "boss", []byte(line), homes)
+	u, err := Add(t.Context(), "boss", []byte(line), homes, 0)
 	check(t, err)
 	if u.UID != 4242 || u.Home != own || u.Shell != "/bin/sh" || !u.Admin {
 		t.Errorf("got %+v", u)
@@ -77,7 +75,7 @@ func TestAddRefusesAndChangesNothing(t *testing.T) {
 		{"Ada", line, "cannot be a user name"},
 		{"ada", "hello", "not a whole public key"},
 	} {
-		_, err := Add(t.Context(), c.name, []byte(c.keys), homes)
+		_, err := Add(t.Context(), c.name, []byte(c.keys), homes, 0)
 		wantError(t, err, c.want)
 		wantText(t, state(), before)
 	}
@@ -91,7 +89,7 @@ func TestAddUndoesANewAccount(t *testing.T) {
 	state := func() string { return shell(t, "cat /etc/passwd /etc/shadow /etc/group; find "+homes) }
 	before := state()
 	_, line := newKey(t)
-	_, err := Add(t.Context(), "ada", []byte(line), homes)
+	_, err := Add(t.Context(), "ada", []byte(line), homes, 0)
 	wantError(t, err, "saving the keys of ada")
 	wantText(t, state(), before)
 }
@@ -146,7 +144,9 @@ other:x:2002:guest
 		Users:  []User{ada, zoe},
 		Groups: []UnixGroup{{"cluster", 2000, []string{"ada"}}, {"lab", 2001, []string{"ada", "zoe"}}, {"users", 100, nil}},
 		Admins: []User{{"boss", 1002, 27, "", "/b", "/bin/sh", true}, {"root", 0, 0, "", "/root", "/bin/sh", true}, zoe},
+		barred: map[string]Standing{},
 	}
+	want.Others = []User{want.Admins[0], {"guest", 1004, 100, "", "/g", "/bin/sh", false}, want.Admins[1]}
 	if !reflect.DeepEqual(d, want) {
 		t.Errorf("got  %+v\nwant %+v", d, want)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -16,50 +17,124 @@ import (
 // clients offer every key that they have.
 var ErrUnknownKey = errors.New("the key is not listed")
 
-// Grant is what a key lets its holder do on a node.
-type Grant struct {
-	Command         string `json:"command"` // if set, it runs instead of what the user asks for
-	PTY             bool   `json:"pty"`
-	PortForwarding  bool   `json:"port_forwarding"`
-	AgentForwarding bool   `json:"agent_forwarding"`
-	X11Forwarding   bool   `json:"x11_forwarding"`
-	UserRC          bool   `json:"user_rc"`
+// Claim is a key that someone offers in a user's name.
+type Claim struct {
+	User User
+	Key  ssh.PublicKey
+	From netip.Addr
+	Time time.Time
 }
 
-// Authorize returns what u's authorized_keys grant to key, coming from that
-// address at that time, or the reason why they grant nothing.
-func Authorize(u User, key ssh.PublicKey, from netip.Addr, now time.Time) (Grant, error) {
-	if !filepath.IsAbs(u.Home) {
-		return Grant{}, fmt.Errorf("%s has no home to keep keys in; set one with `usermod --home`", u.Name)
+// Keyring says where keys are found.
+type Keyring struct {
+	Homes       string // the cluster's
+	Authorities string // a file of those that sign for every user, if there is one
+}
+
+// Authorize returns what the claim's key is granted, or why it is granted nothing.
+func (r Keyring) Authorize(c Claim) (Grant, error) {
+	c.From = c.From.Unmap().WithZone("")
+	var refusals []error
+	for _, file := range r.files(c.User) {
+		grant, err := Grant{}, file.err
+		if err == nil {
+			grant, err = decide(file.keys, c)
+		}
+		if err == nil {
+			return grant, nil
+		}
+		refusals = append(refusals, fmt.Errorf("%s: %w", file.path, err))
 	}
-	var file []byte
-	err := asOwner(u, func() (err error) {
-		file, err = readKeys(u)
+	return Grant{}, errors.Join(refusals...)
+}
+
+type keyFile struct {
+	path string
+	keys []authorizedKey
+	err  error
+}
+
+// files reads all that can hold a key of u. An account that has a home outside
+// the share has two, and ssh-copy-id writes to the one that nodes see. That one
+// does not count for an admin, since any node could write to it.
+func (r Keyring) files(u User) []keyFile {
+	files := []keyFile{ownKeys(u)}
+	if onNodes := u.at(r.Homes); onNodes != u && !u.Admin {
+		files = append(files, ownKeys(onNodes))
+	}
+	if r.Authorities != "" {
+		keys, err := readAuthorities(r.Authorities)
+		files = append(files, keyFile{r.Authorities, keys, err})
+	}
+	return files
+}
+
+func ownKeys(u User) keyFile {
+	file := keyFile{path: keysPath(u)}
+	if !filepath.IsAbs(u.Home) {
+		file.err = fmt.Errorf("%s has no home to keep keys in; set one with `usermod --home`", u.Name)
+		return file
+	}
+	file.err = asOwner(u, func() error {
+		text, err := readKeys(u)
+		file.keys = parseAuthorizedKeys(text)
 		return err
 	})
-	if err != nil {
-		return Grant{}, fmt.Errorf("reading the keys of %s: %w", u.Name, err)
+	return file
+}
+
+// Check reports a file of authorities that cannot be used.
+func (r Keyring) Check() (err error) {
+	if r.Authorities != "" {
+		_, err = readAuthorities(r.Authorities)
 	}
-	grant, err := decide(parseAuthorizedKeys(file), key, from, now)
+	return err
+}
+
+// readAuthorities takes a file like sshd's TrustedUserCAKeys. Only root may be
+// able to change it, or whoever could would get in as an admin.
+func readAuthorities(path string) ([]authorizedKey, error) {
+	f, err := openTrusted(User{Name: "root", Home: "/"}, path, os.O_RDONLY)
 	if err != nil {
-		return Grant{}, fmt.Errorf("%s: %w", keysPath(u), err)
+		return nil, err
 	}
-	return grant, nil
+	defer f.Close()
+	text, err := readBounded(f)
+	if err != nil {
+		return nil, err
+	}
+	keys, err := parseKeyFile(text)
+	for i := range keys {
+		keys[i].options = append(keys[i].options, "cert-authority")
+	}
+	return keys, err
 }
 
 // decide follows sshd: the first line for the key that admits it counts.
-func decide(listed []authorizedKey, key ssh.PublicKey, from netip.Addr, now time.Time) (Grant, error) {
+func decide(listed []authorizedKey, c Claim) (Grant, error) {
+	signer := c.Key
+	cert, isCert := c.Key.(*ssh.Certificate)
+	if isCert {
+		signer = cert.SignatureKey
+	}
 	refusal := ErrUnknownKey
 	for _, k := range listed {
-		if !k.is(key) {
+		if !k.is(signer) {
 			continue
 		}
-		p, err := k.policy(now.Location())
-		if err == nil {
-			err = p.admits(from, now)
+		p, err := k.policy(c.Time.Location())
+		if err == nil && p.authority != isCert {
+			continue
 		}
 		if err == nil {
-			return p.grant, nil
+			err = p.admits(c.From, c.Time)
+		}
+		grant := p.grant
+		if err == nil && isCert {
+			grant, err = p.grantTo(cert, c)
+		}
+		if err == nil {
+			return grant, nil
 		}
 		refusal = fmt.Errorf("line %d: %w", k.line, err)
 	}

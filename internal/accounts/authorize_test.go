@@ -4,16 +4,25 @@ import (
 	"errors"
 	"net/netip"
 	"os"
+	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
+
+	"golang.org/x/crypto/ssh"
 )
+
+var all = Grant{PTY: true, PortForwarding: true, AgentForwarding: true, X11Forwarding: true, UserRC: true}
+
+func authorize(u User, key ssh.PublicKey) (Grant, error) {
+	return Keyring{Homes: filepath.Dir(u.Home)}.Authorize(Claim{User: u, Key: key, Time: time.Now()})
+}
 
 func TestOptions(t *testing.T) {
 	key, line := newKey(t)
-	from := netip.MustParseAddr("::ffff:192.0.2.7")
+	from := netip.MustParseAddr("192.0.2.7")
 	now := time.Date(2030, 6, 1, 12, 0, 0, 0, time.FixedZone("east", 2*3600))
-	all := Grant{"", true, true, true, true, true}
 	for _, c := range []struct {
 		options string
 		grant   Grant
@@ -43,19 +52,26 @@ func TestOptions(t *testing.T) {
 		{options: `expiry-time="00010101Z"`, refusal: "expired"},
 		{options: `expiry-time="20200101000000",expiry-time="20400101"`, refusal: "expired"},
 		{options: `expiry-time="2040"`, refusal: "not a time"},
-		{options: `permitopen="localhost:80"`, refusal: `option "permitopen": the cluster cannot enforce`},
-		{options: `cert-authority`, refusal: "cannot enforce"},
+		{options: `permitopen="localhost:80",permitopen="[::1]:*",permitlisten="90",restrict`, grant: Grant{PermitOpen: []string{"localhost:80", "[::1]:*"}, PermitListen: []string{"*:90"}}},
+		{options: `permitopen="localhost"`, refusal: "not a host and a port"},
+		{options: `permitopen="localhost:99999"`, refusal: "not a host and a port"},
+		{options: `no-touch-required,restrict`, grant: Grant{NoTouch: true}},
+		{options: `environment="A=b"`, refusal: `option "environment": the cluster cannot enforce`},
+		{options: `verify-required`, refusal: "cannot enforce"},
+		{options: `tunnel="0"`, refusal: "cannot enforce"},
+		{options: `cert-authority`, refusal: "not listed"},
+		{options: `principals="ada"`, refusal: "belongs on a cert-authority line"},
 		{options: `no-restrict`, refusal: "cannot enforce"},
 		{options: `from="10.0.0.1" ` + line + "restrict,pty", grant: Grant{PTY: true}},
 	} {
 		t.Run(c.options, func(t *testing.T) {
-			grant, err := decide(parseAuthorizedKeys([]byte(c.options+" "+line)), key, from, now)
+			grant, err := decide(parseAuthorizedKeys([]byte(c.options+" "+line)), Claim{Key: key, From: from, Time: now})
 			if c.refusal != "" {
 				wantError(t, err, c.refusal)
 			} else {
 				check(t, err)
 			}
-			if grant != c.grant {
+			if !reflect.DeepEqual(grant, c.grant) {
 				t.Errorf("got %+v, want %+v", grant, c.grant)
 			}
 		})
@@ -66,7 +82,7 @@ func TestSampleAuthorizedKeys(t *testing.T) {
 	keys := parseAuthorizedKeys([]byte(get(t, "testdata/authorized_keys")))
 	var verdicts []string
 	for _, k := range keys {
-		_, err := decide(keys, k.key, netip.MustParseAddr("192.0.2.66"), time.Now())
+		_, err := decide(keys, Claim{Key: k.key, From: netip.MustParseAddr("192.0.2.66"), Time: time.Now()})
 		verdicts = append(verdicts, map[bool]string{true: "in", false: "out"}[err == nil])
 	}
 	wantText(t, strings.Join(verdicts, " "), "in in in out in out out in")
@@ -95,10 +111,10 @@ func TestAuthorizeChecksTheFile(t *testing.T) {
 		"mkdir -m 777 open; mv .ssh open; ln -s open/.ssh .ssh": "chmod go-w",
 	} {
 		u := userWithKeys(t, line)
-		_, err := Authorize(u, key, netip.Addr{}, time.Now())
+		_, err := authorize(u, key)
 		check(t, err)
 		shell(t, "cd "+u.Home+"; "+script)
-		_, err = Authorize(u, key, netip.Addr{}, time.Now())
+		_, err = authorize(u, key)
 		wantError(t, err, want)
 	}
 }
@@ -106,7 +122,7 @@ func TestAuthorizeChecksTheFile(t *testing.T) {
 func TestAuthorizeTellsAnUnknownKey(t *testing.T) {
 	_, line := newKey(t)
 	other, _ := newKey(t)
-	if _, err := Authorize(userWithKeys(t, line), other, netip.Addr{}, time.Now()); !errors.Is(err, ErrUnknownKey) {
+	if _, err := authorize(userWithKeys(t, line), other); !errors.Is(err, ErrUnknownKey) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -116,16 +132,16 @@ func TestALinkToRootsFileIsNeitherReadNorWritten(t *testing.T) {
 	key, line := newKey(t)
 	_, another := newKey(t)
 	homes := scratch(t)
-	u, err := Add(t.Context(), "ada", []byte(line), homes)
+	u, err := Add(t.Context(), "ada", []byte(line), homes, 0)
 	check(t, err)
 	secret := u.Home + "/roots"
 	put(t, secret, line)
 	shell(t, "chmod 640 "+secret+"; ln -sf "+secret+" "+keysPath(u))
 
-	if _, err := Authorize(u, key, netip.Addr{}, time.Now()); !errors.Is(err, os.ErrPermission) {
+	if _, err := authorize(u, key); !errors.Is(err, os.ErrPermission) {
 		t.Errorf("reading: got %v", err)
 	}
-	if _, err := Add(t.Context(), "ada", []byte(another), homes); !errors.Is(err, os.ErrPermission) {
+	if _, err := Add(t.Context(), "ada", []byte(another), homes, 0); !errors.Is(err, os.ErrPermission) {
 		t.Errorf("writing: got %v", err)
 	}
 	wantText(t, get(t, secret), line)

@@ -5,13 +5,29 @@ package accounts
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strconv"
 )
 
 // Group is the Unix group whose members may use the cluster.
 const Group = "cluster"
+
+// DisabledGroup marks the users who may not log in. They stay in Group, which
+// is what keeps them out of the bastion's own sshd.
+const DisabledGroup = "cluster-disabled"
+
+// Standing says whether a user may log in, and if not, why.
+type Standing string
+
+// The standings.
+const (
+	Active   Standing = "active"
+	Disabled Standing = "disabled"
+	Expired  Standing = "expired" // by the date in shadow(5)
+)
 
 // AdminGroups are the groups whose members administer the bastion.
 var AdminGroups = []string{"root", "sudo", "wheel", "admin"}
@@ -25,6 +41,12 @@ type User struct {
 	Home  string `json:"home"`
 	Shell string `json:"shell"`
 	Admin bool   `json:"admin"`
+}
+
+// at returns u with the home that they have in homes.
+func (u User) at(homes string) User {
+	u.Home = filepath.Join(homes, u.Name)
+	return u
 }
 
 // UnixGroup is a Unix group. Members need not list those whose primary group it is.
@@ -47,6 +69,18 @@ type Directory struct {
 	Groups []UnixGroup `json:"groups"`
 	// Admins are root and the members of AdminGroups, in the cluster or not.
 	Admins []User `json:"admins"`
+	// Others are the accounts outside Group, as far as NSS lists them.
+	Others []User `json:"others"`
+
+	barred map[string]Standing
+}
+
+// Standing returns that of a cluster user.
+func (d Directory) Standing(u User) Standing { return cmp.Or(d.barred[u.Name], Active) }
+
+// With returns the cluster users who have a standing.
+func (d Directory) With(s Standing) []User {
+	return slices.DeleteFunc(slices.Clone(d.Users), func(u User) bool { return d.Standing(u) != s })
 }
 
 // User returns the cluster user of that name.
@@ -58,9 +92,9 @@ func (d Directory) User(name string) (User, bool) {
 	return d.Users[i], true
 }
 
-// Load reads the directory through NSS, in at most five calls of getent.
+// Load reads the directory through NSS, in at most six calls of getent.
 func Load(ctx context.Context) (Directory, error) {
-	roles, err := lookupGroups(ctx, append([]string{Group}, AdminGroups...)...)
+	roles, err := lookupRoles(ctx)
 	if err != nil {
 		return Directory{}, err
 	}
@@ -69,12 +103,24 @@ func Load(ctx context.Context) (Directory, error) {
 		return Directory{}, err
 	}
 	d := classify(everyone, roles)
-	groups, err := groupsOf(ctx, d.Users)
-	if err != nil {
+	groups, groupsErr := groupsOf(ctx, d.Users)
+	expired, expiredErr := lookupExpired(ctx, d.Users)
+	if err := errors.Join(groupsErr, expiredErr); err != nil {
 		return Directory{}, err
 	}
 	d.Groups = sharedGroups(append(roles, groups...), d.Users)
+	for _, u := range d.Users {
+		if inAny(u, roles, DisabledGroup) {
+			d.barred[u.Name] = Disabled
+		} else if expired[u.Name] {
+			d.barred[u.Name] = Expired
+		}
+	}
 	return d, nil
+}
+
+func lookupRoles(ctx context.Context) ([]UnixGroup, error) {
+	return lookupGroups(ctx, append([]string{Group, DisabledGroup}, AdminGroups...)...)
 }
 
 // candidates returns all who may belong to the groups. Only a listing finds
@@ -99,12 +145,11 @@ func candidates(ctx context.Context, groups []UnixGroup) ([]User, error) {
 }
 
 func groupsOf(ctx context.Context, users []User) ([]UnixGroup, error) {
-	var names, primary []string
+	var primary []string
 	for _, u := range users {
-		names = append(names, u.Name)
 		primary = append(primary, strconv.Itoa(u.GID))
 	}
-	further, err := lookupGIDs(ctx, names...)
+	further, err := lookupGIDs(ctx, Names(users)...)
 	if err != nil {
 		return nil, err
 	}
@@ -115,7 +160,7 @@ func groupsOf(ctx context.Context, users []User) ([]UnixGroup, error) {
 
 // classify picks the cluster's users and the admins out of everyone.
 func classify(everyone []User, roles []UnixGroup) Directory {
-	var d Directory
+	d := Directory{barred: map[string]Standing{}}
 	for _, u := range byName(everyone, func(u User) string { return u.Name }) {
 		u.Admin = u.UID == 0 || inAny(u, roles, AdminGroups...)
 		if u.Admin {
@@ -123,6 +168,8 @@ func classify(everyone []User, roles []UnixGroup) Directory {
 		}
 		if u.UID != 0 && inAny(u, roles, Group) {
 			d.Users = append(d.Users, u)
+		} else {
+			d.Others = append(d.Others, u)
 		}
 	}
 	return d

@@ -16,17 +16,32 @@ func EnsureHome(u User, homes string) error {
 	if !plainName.MatchString(u.Name) {
 		return errBadName(u.Name)
 	}
-	home := filepath.Join(homes, u.Name)
-	info, err := os.Stat(home)
-	if errors.Is(err, fs.ErrNotExist) {
+	err := checkHome(u, homes)
+	if home := u.at(homes).Home; err == nil && !exists(home) {
 		err = createHome(u, home)
-	} else if err == nil && (!info.IsDir() || int(statOf(info).Uid) != u.UID) {
-		err = fmt.Errorf("%s is not a folder that uid %d owns; chown it or move it away", home, u.UID)
 	}
 	if err != nil {
 		return fmt.Errorf("preparing the home of %s: %w", u.Name, err)
 	}
 	return nil
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// checkHome fails if something else is in the place of u's cluster home.
+func checkHome(u User, homes string) error {
+	home := u.at(homes).Home
+	info, err := os.Stat(home)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err == nil && (!info.IsDir() || int(statOf(info).Uid) != u.UID) {
+		err = fmt.Errorf("%s is not a folder that uid %d owns; chown it or move it away", home, u.UID)
+	}
+	return err
 }
 
 // createHome fills a draft and renames it, so that a home is never half made.
@@ -50,8 +65,8 @@ func createHome(u User, home string) error {
 
 // mkdirPublic is MkdirAll with mode 0755, whatever the umask.
 func mkdirPublic(dir string) error {
-	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
-		return err
+	if exists(dir) {
+		return nil
 	}
 	if err := mkdirPublic(filepath.Dir(dir)); err != nil {
 		return err

@@ -20,6 +20,18 @@ const (
 	sudoersFile = "sudoers.d/bastion"
 )
 
+// Missing returns the uids of those of the users whom Install has left out of the system at root.
+func Missing(root string, users []User) (uids []int) {
+	text, _ := os.ReadFile(filepath.Join(root, "etc", ledgerFile)) // there is none before the first Install
+	ours := parseLedger(string(text))
+	for _, u := range users {
+		if !ours[userClaim(u)] {
+			uids = append(uids, u.UID)
+		}
+	}
+	return uids
+}
+
 // Install makes r the cluster's accounts in the system at root, and leaves that
 // system's own accounts alone. What collides with them is left out and
 // described in conflicts.

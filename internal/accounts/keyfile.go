@@ -65,6 +65,7 @@ func parseKeyLines(lines []string) ([]authorizedKey, error) {
 		if err != nil {
 			return nil, fmt.Errorf("line %d of the key file: %w", i+1, err)
 		}
+		k.line = i + 1
 		keys = append(keys, k)
 		i += used
 	}

@@ -14,14 +14,14 @@ import (
 	"golang.org/x/crypto/ssh"
 )
 
-// Whatever in this file touches the disk must run inside asOwner.
+// Whatever in this file touches a home must run inside asOwner.
 
 const maxKeyFile = 1 << 20
 
 func keysPath(u User) string { return filepath.Join(u.Home, ".ssh", "authorized_keys") }
 
 func readKeys(u User) ([]byte, error) {
-	f, err := openKeys(u, os.O_RDONLY)
+	f, err := openTrusted(u, keysPath(u), os.O_RDONLY)
 	if err != nil {
 		return nil, err
 	}
@@ -33,7 +33,7 @@ func appendKeys(u User, keys []authorizedKey) error {
 	if err := os.Mkdir(filepath.Dir(keysPath(u)), 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	f, err := openKeys(u, os.O_RDWR|os.O_APPEND|os.O_CREATE)
+	f, err := openTrusted(u, keysPath(u), os.O_RDWR|os.O_APPEND|os.O_CREATE)
 	if err != nil {
 		return err
 	}
@@ -75,10 +75,10 @@ func linesToAppend(old []byte, keys []authorizedKey) ([]byte, error) {
 	return lines, nil
 }
 
-// openKeys opens u's authorized_keys if sshd's StrictModes would trust it.
-func openKeys(u User, flag int) (*os.File, error) {
+// openTrusted opens a file of u's keys if sshd's StrictModes would trust it.
+func openTrusted(u User, path string, flag int) (*os.File, error) {
 	// Without O_NONBLOCK, opening a FIFO would wait for a writer.
-	f, err := os.OpenFile(keysPath(u), flag|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0o600)
+	f, err := os.OpenFile(path, flag|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0o600)
 	if err != nil {
 		return nil, err
 	}

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"strconv"
 	"strings"
+	"time"
 
 	"bastionctl/internal/run"
 )
@@ -38,6 +39,28 @@ func lookupGIDs(ctx context.Context, names ...string) ([]string, error) {
 		}
 	}
 	return gids, err
+}
+
+// lookupExpired returns the names of those whose accounts have expired, as pam_unix sees it.
+func lookupExpired(ctx context.Context, users []User) (map[string]bool, error) {
+	out, err := getent(ctx, "shadow", Names(users))
+	expired, today := map[string]bool{}, time.Now().Unix()/(24*60*60)
+	for line := range strings.Lines(out) {
+		if f := strings.Split(line, ":"); len(f) > 7 {
+			day, ok := parseID(f[7])
+			expired[f[0]] = ok && int64(day) <= today
+		}
+	}
+	return expired, err
+}
+
+// Names returns the users' names.
+func Names(users []User) []string {
+	names := make([]string, len(users))
+	for i, u := range users {
+		names[i] = u.Name
+	}
+	return names
 }
 
 // FindUser returns the account of that name, in the cluster or not.

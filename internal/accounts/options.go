@@ -3,9 +3,11 @@ package accounts
 import (
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"path"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -15,16 +17,23 @@ type policy struct {
 	grant   Grant
 	from    []sourcePattern // nil admits every address
 	expires *time.Time
+
+	authority  bool     // the key signs certificates, and cannot log in itself
+	principals []string // of which a certificate needs one; nil stands for the user's name
 }
 
-func (p policy) admits(from netip.Addr, now time.Time) error {
+func (p policy) checkExpiry(now time.Time) error {
 	if p.expires != nil && now.After(*p.expires) {
 		return fmt.Errorf("the key expired on %s", p.expires.Format(time.DateTime))
 	}
-	if p.from != nil && !matchSource(p.from, from.Unmap().WithZone("")) {
+	return nil
+}
+
+func (p policy) admits(from netip.Addr, now time.Time) error {
+	if p.from != nil && !matchSource(p.from, from) {
 		return fmt.Errorf("the key's from= option does not admit %s", from)
 	}
-	return nil
+	return p.checkExpiry(now)
 }
 
 // parseOptions refuses any option that it cannot enforce.
@@ -42,6 +51,9 @@ func parseOptions(options []string, zone *time.Location) (policy, error) {
 			return policy{}, fmt.Errorf("option %.30q: %w", name, err)
 		}
 	}
+	if p.principals != nil && !p.authority {
+		return policy{}, errors.New(`option "principals" belongs on a cert-authority line`)
+	}
 	return p, nil
 }
 
@@ -51,8 +63,17 @@ var (
 )
 
 func (p *policy) setFlag(name string) error {
-	if name == "restrict" {
-		p.grant = Grant{Command: p.grant.Command}
+	switch name {
+	case "restrict":
+		for _, right := range p.grant.Extensions() {
+			*right = false
+		}
+		return nil
+	case "cert-authority":
+		p.authority = true
+		return nil
+	case "touch-required", "no-touch-required":
+		p.grant.NoTouch = name == "no-touch-required"
 		return nil
 	}
 	name, forbidden := strings.CutPrefix(name, "no-")
@@ -82,6 +103,15 @@ func (p *policy) setValue(name, quoted string, zone *time.Location) error {
 		return p.setFrom(value)
 	case "expiry-time":
 		return p.setExpiry(value, zone)
+	case "principals":
+		return p.setPrincipals(value)
+	case "permitopen":
+		return addEndpoint(&p.grant.PermitOpen, value)
+	case "permitlisten":
+		if !strings.Contains(value, ":") {
+			value = "*:" + value
+		}
+		return addEndpoint(&p.grant.PermitListen, value)
 	}
 	return errUnsupported
 }
@@ -102,6 +132,26 @@ func (p *policy) setCommand(command string) error {
 		return errRepeated
 	}
 	p.grant.Command = command
+	return nil
+}
+
+func (p *policy) setPrincipals(list string) error {
+	if p.principals != nil {
+		return errRepeated
+	}
+	p.principals = strings.Split(list, ",")
+	return nil
+}
+
+var plainHost = regexp.MustCompile(`^[\w.:%*?-]+$`)
+
+func addEndpoint(list *[]string, value string) error {
+	host, port, _ := net.SplitHostPort(value)
+	number, _ := strconv.ParseUint(port, 10, 16)
+	if !plainHost.MatchString(host) || port != "*" && (number == 0 || port != strconv.FormatUint(number, 10)) {
+		return fmt.Errorf("%.60q is not a host and a port, such as localhost:8888 or localhost:*", value)
+	}
+	*list = append(*list, value)
 	return nil
 }
 

@@ -13,10 +13,10 @@ type Roster struct {
 	Groups []UnixGroup `json:"groups"`
 }
 
-// Roster returns the cluster's users as nodes see them: at home in /home, and
+// Roster returns the active users as nodes see them: at home in /home, and
 // with a shell even if they have none on the bastion.
 func (d Directory) Roster() Roster {
-	r := Roster{Users: slices.Clone(d.Users), Groups: slices.Clone(d.Groups)}
+	r := Roster{Users: d.With(Active), Groups: slices.Clone(d.Groups)}
 	for i, u := range r.Users {
 		r.Users[i].Home = "/home/" + u.Name
 		if !u.HasShell() {

@@ -27,19 +27,13 @@ var (
 	RemoveNodes = Endpoint[Selection, []string]{"POST", "/nodes/remove"}
 	OrderNodes  = Endpoint[Reimage, []Node]{"POST", "/nodes/reimage"}
 	ListImages  = Endpoint[None, []Image]{"GET", "/images"}
-	ListUsers   = Endpoint[None, []User]{"GET", "/users"}
-	AddUser     = Endpoint[NewUser, User]{"POST", "/users"}
+	DrainNodes  = Endpoint[Drain, []Node]{"POST", "/nodes/drain"}
+	TagNodes    = Endpoint[Tagging, []Node]{"POST", "/nodes/tag"}
+	RunCommand  = Endpoint[Command, []Outcome]{"POST", "/nodes/exec"}
 )
 
 // ImportPath, followed by a name, takes a PUT of a tar archive from root and returns the Image.
 const ImportPath = "/images/"
-
-// For the SSH proxy.
-var (
-	GetHostKeys = Endpoint[None, [][]byte]{"GET", "/ssh/host-keys"}
-	CheckLogin  = Endpoint[Login, None]{"POST", "/ssh/check"}
-	AdmitLogin  = Endpoint[Admission, Route]{"POST", "/ssh/admit"}
-)
 
 // Error is the body of every answer but 200.
 type Error struct {
@@ -56,15 +50,20 @@ type Status struct {
 
 // Node is a compute server.
 type Node struct {
-	Name     string     `json:"name"`
-	MACs     []string   `json:"macs"`
-	IP       netip.Addr `json:"ip"`
-	State    string     `json:"state"`
-	Detail   string     `json:"detail"`
-	Image    string     `json:"image"` // that it runs, or else the last on which it was ready
-	Users    []string   `json:"users"` // who has processes there
-	Warnings []string   `json:"warnings"`
-	Order    Order      `json:"order,omitzero"`
+	Name        string     `json:"name"`
+	MACs        []string   `json:"macs"`
+	IP          netip.Addr `json:"ip"`
+	State       string     `json:"state"`
+	Detail      string     `json:"detail"`
+	Image       string     `json:"image"` // that it runs, or else the last on which it was ready
+	Users       []string   `json:"users"` // who has work there
+	Tags        []string   `json:"tags"`
+	GPUs        int        `json:"gpus"`
+	FreeGPUs    int        `json:"free_gpus"`
+	Drained     bool       `json:"drained"`
+	DrainReason string     `json:"drain_reason"`
+	Warnings    []string   `json:"warnings"`
+	Order       Order      `json:"order,omitzero"`
 }
 
 // Order is a node's latest reimage.
@@ -85,6 +84,36 @@ type NewNode struct {
 // Selection names nodes, as in gpu[01-08].
 type Selection struct {
 	Nodes string `json:"nodes"`
+}
+
+// Drain stops nodes from taking anyone new, or lets them again.
+type Drain struct {
+	Nodes   string `json:"nodes"`
+	Drained bool   `json:"drained"`
+	Reason  string `json:"reason"`
+}
+
+// Tagging gives nodes tags, or takes them away.
+type Tagging struct {
+	Nodes  string   `json:"nodes"`
+	Tagged bool     `json:"tagged"`
+	Tags   []string `json:"tags"`
+}
+
+// Command is a shell line for root on each node.
+type Command struct {
+	Nodes   string        `json:"nodes"`
+	Line    string        `json:"line"`
+	Timeout time.Duration `json:"timeout"`
+}
+
+// Outcome is how a command went on one node.
+type Outcome struct {
+	Node   string `json:"node"`
+	Stdout string `json:"stdout"`
+	Stderr string `json:"stderr"`
+	Status int    `json:"status"` // -1 if it has none
+	Error  string `json:"error"`  // why it counts as failed, if it does
 }
 
 // Reimage asks for orders.
@@ -117,39 +146,4 @@ type Event struct {
 	Node string    `json:"node,omitempty"`
 	Kind string    `json:"kind"`
 	Text string    `json:"text"`
-}
-
-// NewUser describes a user to add.
-type NewUser struct {
-	Name    string `json:"name"`
-	KeyFile []byte `json:"key_file"`
-}
-
-// User is someone who may log in to nodes.
-type User struct {
-	Name  string `json:"name"`
-	UID   int    `json:"uid"`
-	Admin bool   `json:"admin"`
-}
-
-// Login is a claim to be a user.
-type Login struct {
-	User   string     `json:"user"`
-	Target string     `json:"target"`
-	Key    []byte     `json:"key"`
-	From   netip.Addr `json:"from"`
-}
-
-// Admission is a login whose key has been proven.
-type Admission struct {
-	Login    Login  `json:"login"`
-	ProxyKey []byte `json:"proxy_key"`
-}
-
-// Route is the way to the node that takes a login.
-type Route struct {
-	Node        string         `json:"node"`
-	Address     netip.AddrPort `json:"address"`
-	HostKey     []byte         `json:"host_key"`
-	Certificate []byte         `json:"certificate"`
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -47,9 +48,12 @@ func (a *app) root() *cobra.Command {
 	root := group("bastionctl", "Run a GPU cluster from its bastion",
 		a.initCommand(), a.installCommand(), a.confirmCommand(), a.statusCommand(), a.eventsCommand(),
 		group("image", "Build, import and list the systems that nodes run", a.imageBuildCommand(), a.imageImportCommand(), a.imageListCommand()),
-		group("node", "Add, list and remove compute servers", a.nodeAddCommand(), a.nodeListCommand(), a.nodeRemoveCommand()),
-		a.reimageCommand(),
-		group("user", "Add and list the people who may log in", a.userAddCommand(), a.userListCommand()),
+		group("node", "Add, list, tag, drain and remove compute servers", a.nodeAddCommand(), a.nodeListCommand(),
+			a.nodeTagCommand("tag", "Give nodes tags, for USER+TAG and @TAG", true), a.nodeTagCommand("untag", "Take tags from nodes", false),
+			a.nodeDrainCommand(), a.nodeResumeCommand(), a.nodeRemoveCommand()),
+		a.reimageCommand(), a.execCommand(),
+		group("user", "Add, import, list and disable the people who may log in",
+			a.userAddCommand(), a.userImportCommand(), a.userListCommand(), a.userDisableCommand(), a.userEnableCommand()),
 		group("firewall", "Look at the firewall", a.firewallShowCommand()),
 		a.serveCommand(), a.uninstallCommand(),
 	)
@@ -77,12 +81,12 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 	return cmd
 }
 
-// command makes a command that takes exactly n arguments.
+// command makes a command that takes n arguments, or more if its use ends one with "...".
 func command(use, short string, n int, run func(ctx context.Context, args []string) error) *cobra.Command {
 	return &cobra.Command{
 		Use: use, Short: short, DisableFlagsInUseLine: true,
 		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) != n {
+			if len(args) < n || len(args) > n && !strings.Contains(use, "...") {
 				return errors.New("usage: " + cmd.UseLine())
 			}
 			return nil

@@ -39,9 +39,52 @@ func (a *app) nodeListCommand() *cobra.Command {
 			return err
 		}
 		return a.show(status.Nodes, func() {
-			table(a, "NODE MAC IP STATE IMAGE", status.Nodes, func(n api.Node) []string {
-				return []string{n.Name, strings.Join(n.MACs, ","), n.IP.String(), n.State, cmp.Or(n.Image, "-")}
+			table(a, "NODE MAC IP STATE IMAGE TAGS", status.Nodes, func(n api.Node) []string {
+				return []string{n.Name, strings.Join(n.MACs, ","), n.IP.String(), n.State, cmp.Or(n.Image, "-"), list(n.Tags)}
 			})
+		})
+	}))
+}
+
+func (a *app) nodeTagCommand(verb, short string, tagged bool) *cobra.Command {
+	return a.withJSON(command(verb+" NODES TAG...", short, 2, func(ctx context.Context, args []string) error {
+		nodes, err := api.TagNodes.Call(ctx, a.client, api.Tagging{Nodes: args[0], Tagged: tagged, Tags: args[1:]})
+		if err != nil {
+			return err
+		}
+		return a.show(nodes, func() {
+			table(a, "NODE TAGS", nodes, func(n api.Node) []string { return []string{n.Name, list(n.Tags)} })
+		})
+	}))
+}
+
+func (a *app) nodeDrainCommand() *cobra.Command {
+	var reason string
+	cmd := command("drain NODES [--reason TEXT]", "Send nobody new to nodes; those with work there still get in", 1, func(ctx context.Context, args []string) error {
+		nodes, err := api.DrainNodes.Call(ctx, a.client, api.Drain{Nodes: args[0], Drained: true, Reason: reason})
+		if err != nil {
+			return err
+		}
+		return a.show(nodes, func() {
+			for _, n := range nodes {
+				a.say("%s takes nobody new. Still working there: %s.", n.Name, cmp.Or(strings.Join(n.Users, ", "), "nobody"))
+			}
+		})
+	})
+	cmd.Flags().StringVar(&reason, "reason", "", "shown in status, and to users who are turned away")
+	return a.withJSON(cmd)
+}
+
+func (a *app) nodeResumeCommand() *cobra.Command {
+	return a.withJSON(command("resume NODES", "Let drained nodes take logins again", 1, func(ctx context.Context, args []string) error {
+		nodes, err := api.DrainNodes.Call(ctx, a.client, api.Drain{Nodes: args[0]})
+		if err != nil {
+			return err
+		}
+		return a.show(nodes, func() {
+			for _, n := range nodes {
+				a.say("%s is %s.", n.Name, n.State)
+			}
 		})
 	}))
 }

@@ -12,7 +12,10 @@ import (
 	"bastionctl/internal/api"
 )
 
-const stateReady = "ready"
+const (
+	stateReady   = "ready"
+	stateDrained = "drained"
+)
 
 func (a *app) reimageCommand() *cobra.Command {
 	var request api.Reimage
@@ -34,7 +37,7 @@ func (a *app) reimageCommand() *cobra.Command {
 		nodes, err := a.watch(ctx, ordered)
 		return errors.Join(err, a.show(nodes, func() {
 			if err == nil {
-				a.say("%d of %[1]d nodes ready", len(nodes))
+				a.sayReady(nodes)
 			}
 		}))
 	})
@@ -117,7 +120,7 @@ func follow(ordered, all []api.Node) (nodes []api.Node, rows []row, pending bool
 		if failure != "" {
 			r.state, r.detail = "failed", ""
 			failures = errors.Join(failures, fmt.Errorf("%s: %s", order.Name, failure))
-		} else if n.Order.Open || n.State != stateReady {
+		} else if n.Order.Open || n.State != stateReady && n.State != stateDrained {
 			pending = true
 		}
 		rows = append(rows, r)

@@ -137,6 +137,7 @@ func (a *app) internalCommands() []*cobra.Command {
 	commands := []*cobra.Command{
 		rootCommand("network-up", "Load the firewall and set the cluster's address", withConfig(host.NetworkUp)),
 		rootCommand("agent", "Run a node's agent", func(ctx context.Context) error { return node.RunAgent(ctx, a.log()) }),
+		command("proxy-parent", "Keep an SSH proxy running", 0, func(ctx context.Context, _ []string) error { return daemon.RunProxyParent(ctx, a.log()) }),
 		command("proxy", "Run the SSH proxy", 0, func(ctx context.Context, _ []string) error { return daemon.RunProxy(ctx, a.client, a.log()) }),
 	}
 	for _, cmd := range commands {

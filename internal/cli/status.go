@@ -3,12 +3,15 @@ package cli
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"bastionctl/internal/api"
+	"bastionctl/internal/nodeset"
 )
 
 func (a *app) statusCommand() *cobra.Command {
@@ -25,13 +28,9 @@ func (a *app) printStatus(status api.Status) {
 	for _, problem := range status.Problems {
 		a.say("problem: %s", problem)
 	}
-	ready := 0
 	var warnings []string
 	warned := map[string][]string{} // identical nodes have identical warnings
 	for _, n := range status.Nodes {
-		if n.State == stateReady {
-			ready++
-		}
 		if n.Order.Failure != "" {
 			a.say("problem: %s: %s", n.Name, n.Order.Failure)
 		}
@@ -43,16 +42,41 @@ func (a *app) printStatus(status api.Status) {
 		}
 	}
 	for _, warning := range warnings {
-		a.say("warning: %s: %s", strings.Join(warned[warning], ","), warning)
+		a.say("warning: %s: %s", nodeset.Fold(warned[warning]), warning)
 	}
 	if len(status.Nodes) == 0 {
 		a.say("No nodes yet: bastionctl node add NAME --mac MAC")
 		return
 	}
-	table(a, "NODE STATE IMAGE USERS DETAIL", status.Nodes, func(n api.Node) []string {
-		return []string{n.Name, n.State, cmp.Or(n.Image, "-"), cmp.Or(strings.Join(n.Users, ","), "-"), n.Detail}
+	table(a, "NODE STATE IMAGE FREE-GPUS USERS DETAIL", status.Nodes, func(n api.Node) []string {
+		gpus := "-"
+		if n.GPUs > 0 {
+			gpus = fmt.Sprintf("%d/%d", n.FreeGPUs, n.GPUs)
+		}
+		return []string{n.Name, n.State, cmp.Or(n.Image, "-"), gpus, list(n.Users), detail(n)}
 	})
-	a.say("%d of %d nodes ready", ready, len(status.Nodes))
+	a.sayReady(status.Nodes)
+}
+
+func (a *app) sayReady(nodes []api.Node) {
+	count := map[string]int{}
+	for _, n := range nodes {
+		count[n.State]++
+	}
+	text := fmt.Sprintf("%d of %d nodes ready", count[stateReady], len(nodes))
+	if count[stateDrained] > 0 {
+		text += fmt.Sprintf(", %d drained", count[stateDrained])
+	}
+	a.say("%s", text)
+}
+
+// detail shows a drain even while the node is in another state.
+func detail(n api.Node) string {
+	parts := []string{n.Detail, n.DrainReason}
+	if n.Drained && n.State != stateDrained {
+		parts[1] = strings.TrimSuffix("drained: "+n.DrainReason, ": ")
+	}
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), "; ")
 }
 
 func (a *app) eventsCommand() *cobra.Command {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"bastionctl/internal/gpu"
 	"bastionctl/internal/nodeset"
 )
 
@@ -36,14 +37,16 @@ type Cluster struct {
 
 	naming sync.Mutex // held while an image is stored, which is too slow to hold mu for
 
-	mu         sync.Mutex // guards all below
-	meta       meta
-	nodes      map[string]*node
-	images     map[string]Image
-	placements map[int]placement // by uid
-	unsaved    []Event           // written with the next change, or by the loop
-	flushed    time.Time
-	strangers  map[string]bool // MACs already told of
+	mu        sync.Mutex // guards all below
+	meta      meta
+	nodes     map[string]*node
+	images    map[string]Image
+	settings  settings
+	homes     map[int]string // by uid
+	arrivals  map[visit]time.Time
+	unsaved   change // events and homes, written with the next change or by the loop
+	flushed   time.Time
+	strangers map[string]bool // MACs already told of
 }
 
 // Open loads the cluster from its store, which it creates if need be.
@@ -54,7 +57,8 @@ func Open(options Options) (*Cluster, error) {
 	}
 	c := &Cluster{
 		Options: options, ID: m.Cluster, meta: m, store: s, started: options.Now(),
-		nodes: map[string]*node{}, images: map[string]Image{}, placements: map[int]placement{}, strangers: map[string]bool{},
+		nodes: map[string]*node{}, images: map[string]Image{}, strangers: map[string]bool{},
+		homes: map[int]string{}, arrivals: map[visit]time.Time{}, settings: newSettings(),
 	}
 	if err := c.load(); err != nil {
 		return nil, errors.Join(err, s.db.Close())
@@ -65,14 +69,18 @@ func Open(options Options) (*Cluster, error) {
 func (c *Cluster) load() error {
 	nodes, nodesErr := last[Node](c.store, nodeBucket, -1)
 	named, imagesErr := last[Image](c.store, imageBucket, -1)
-	c.adopt(change{nodes: nodes, images: named})
+	homes, homesErr := last[home](c.store, homeBucket, -1)
+	c.adopt(change{nodes: nodes, images: named, homes: homes})
 	for _, n := range c.nodes {
 		if err := c.checkAddress(n.IP); err != nil {
 			return fmt.Errorf("the config's address does not suit the node %s: %w", n.Name, err)
 		}
 		n.state, _ = n.judge(c.started, c.started)
+		if n.Good.Number > 0 {
+			n.working = c.started // it may well be, and has yet to say so
+		}
 	}
-	return errors.Join(nodesErr, imagesErr)
+	return errors.Join(nodesErr, imagesErr, homesErr)
 }
 
 // Close saves the last events.
@@ -85,11 +93,11 @@ func (c *Cluster) Close() error {
 // commit makes a change durable, and only then visible.
 func (c *Cluster) commit(ch change) error {
 	told := ch.events
-	ch.events = slices.Concat(c.unsaved, told)
+	ch.events, ch.homes = slices.Concat(c.unsaved.events, told), c.unsaved.homes
 	if err := c.store.write(ch); err != nil {
 		return err
 	}
-	c.unsaved = nil
+	c.unsaved = change{}
 	for _, event := range told {
 		c.log(event)
 	}
@@ -116,6 +124,12 @@ func (c *Cluster) adopt(ch change) {
 	for _, image := range ch.images {
 		c.images[image.Name] = image
 	}
+	for _, h := range ch.homes {
+		c.homes[h.UID] = h.Node
+	}
+	if len(ch.nodes)+len(ch.removed) > 0 {
+		c.listHosts()
+	}
 }
 
 func (c *Cluster) sorted() []*node {
@@ -130,13 +144,15 @@ type Status struct {
 	Image    string
 	Warnings []string
 	Users    []int
+	Missing  []int
+	GPUs     gpu.Count
 }
 
 func (c *Cluster) status(n *node) Status {
 	s := Status{Node: n.Node, Image: n.Good.ImageName}
 	s.State, s.Detail = n.judge(c.started, c.Now())
 	if n.link != nil {
-		s.Warnings, s.Users = n.report.Warnings, n.report.Users
+		s.Warnings, s.Users, s.Missing, s.GPUs = n.report.Warnings, n.report.Users, n.report.Missing, n.report.GPUs
 		s.Image = cmp.Or(n.report.Running.ImageName, s.Image)
 	}
 	return s
@@ -146,8 +162,19 @@ func (c *Cluster) status(n *node) Status {
 func (c *Cluster) Nodes() []Status {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	var all []Status
-	for _, n := range c.sorted() {
+	return c.statuses(c.sorted())
+}
+
+// Select returns the nodes that expr names, in natural order.
+func (c *Cluster) Select(expr string) ([]Status, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	selected, err := c.selectNodes(expr)
+	return c.statuses(selected), err
+}
+
+func (c *Cluster) statuses(nodes []*node) (all []Status) {
+	for _, n := range nodes {
 		all = append(all, c.status(n))
 	}
 	return all
@@ -174,8 +201,8 @@ func (c *Cluster) find(match func(Node) bool) *node {
 
 func (c *Cluster) selectNodes(expr string) ([]*node, error) {
 	known := map[string][]string{}
-	for name := range c.nodes {
-		known[name] = nil
+	for name, n := range c.nodes {
+		known[name] = n.Tags
 	}
 	names, err := nodeset.Select(expr, known)
 	var selected []*node

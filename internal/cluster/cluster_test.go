@@ -39,6 +39,7 @@ func (f *fixture) open(options Options) {
 	var err error
 	f.Cluster, err = Open(options)
 	f.must(err)
+	f.Share(wire.Settings{})
 }
 
 func (f *fixture) must(errs ...error) {
@@ -90,7 +91,19 @@ func (f *fixture) install(name string) (*Link, wire.Report) {
 	f.must(f.Enrol(f.from(name, 700), keyOf(name)))
 	link, err := f.Connect(keyOf(name), report)
 	f.must(err)
+	f.report(link, report)
 	return link, report
+}
+
+// report is from a node that has the latest settings.
+func (f *fixture) report(link *Link, report wire.Report) {
+	report.Revision = f.settings.revision
+	f.must(link.Report(report))
+}
+
+func wanted(link *Link) wire.Wanted {
+	w, _ := link.Wanted()
+	return w
 }
 
 // woken lets time pass, and returns who was sent wake-up calls.
@@ -191,33 +204,27 @@ func TestEnrolmentIsOpenOnlyBetweenTheOrderAndTheFirstKey(t *testing.T) {
 	f.refused(err, "no node has this key")
 }
 
-func TestANodeIsDrainedOnlyOnceItHasTheImage(t *testing.T) {
+func TestANodeRestartsOnlyOnceItHasTheImage(t *testing.T) {
 	f := newFixture(t)
 	link, report := f.install("gpu01")
 	f.install("gpu02")
 	report.Users = []int{1001}
-	placed := func(want string) {
-		t.Helper()
-		if to, err := f.Place(1001, ""); to.Node != want {
-			t.Errorf("placed on %q, %v; want %s", to.Node, err, want)
-		}
-	}
+	f.now = f.now.Add(spreadTime)
 	order := f.order("gpu01", "v2")
 	report.Fetch = wire.Fetch{Order: order.Number}
 	f.must(link.Report(report))
 	f.is("gpu01", Updating)
-	placed("gpu01")
-	if wanted := link.Wanted(wire.Settings{}); wanted.Drained || wanted.Order != order {
-		t.Errorf("wanted %+v", wanted)
+	f.lands(Arrival{UID: 1001}, "gpu01")
+	if w := wanted(link); w.Restart || w.Order != order {
+		t.Errorf("wanted %+v", w)
 	}
 
 	report.Fetch.Done = true
 	f.must(link.Report(report))
 	f.is("gpu01", Draining)
-	placed("gpu02")
-	_, err := f.Place(1001, "gpu01")
-	f.refused(err, "it is draining")
-	if !link.Wanted(wire.Settings{}).Drained || f.node("gpu01").BootImage() != (images.Hash{1}) {
+	f.lands(Arrival{UID: 1001}, "gpu02: gpu01 is restarting, so you are on gpu02")
+	f.lands(Arrival{UID: 1001, Target: "gpu01"}, "gpu01 takes no logins now: it is restarting")
+	if !wanted(link).Restart || f.node("gpu01").BootImage() != (images.Hash{1}) {
 		t.Error("not told to restart, or the network serves an untried kernel")
 	}
 
@@ -234,7 +241,7 @@ func TestAFailedOrderIsClosedAndItsReasonStaysText(t *testing.T) {
 	report.Failure = wire.Failure{Order: f.order("gpu01", "v2").Number, Reason: "bad\x1b[2J\nline"}
 	f.must(link.Report(report))
 	f.is("gpu01", Ready)
-	if n := f.node("gpu01"); n.Failure != "reimage with v2 failed: bad [2J line" || link.Wanted(wire.Settings{}).Order.Number != 0 {
+	if n := f.node("gpu01"); n.Failure != "reimage with v2 failed: bad [2J line" || wanted(link).Order.Number != 0 {
 		t.Errorf("%+v", n)
 	}
 }
@@ -245,25 +252,10 @@ func TestReadyIsObservedNotAssumed(t *testing.T) {
 	report.Problems = []string{"no /home"}
 	f.must(link.Report(report))
 	f.is("gpu01", Unhealthy)
-	_, err := f.Place(1001, "")
+	_, err := f.place(Arrival{UID: 1001})
 	f.refused(err, "no node is ready")
 	link.Close(true)
 	f.is("gpu01", Down)
-}
-
-func TestNewUsersSpreadAndStay(t *testing.T) {
-	f := newFixture(t)
-	f.install("gpu01")
-	f.install("gpu02")
-	var got []string
-	for _, uid := range []int{1, 2, 2, 1, 3, 4} {
-		to, err := f.Place(uid, "")
-		f.must(err)
-		got = append(got, to.Node[3:])
-	}
-	if want := "01 02 02 01 01 02"; strings.Join(got, " ") != want {
-		t.Errorf("got %v, want %s", got, want)
-	}
 }
 
 func TestOnlySilentNodesThatShouldBeOnAreWoken(t *testing.T) {
@@ -292,7 +284,7 @@ func TestARestartKeepsOrdersAndAssumesNothing(t *testing.T) {
 	link, err := f.Connect(keyOf("gpu01"), report)
 	f.must(err)
 	events, err := f.Events(100)
-	if f.must(err); link.Wanted(wire.Settings{}).Order != order || f.ID != id || events[len(events)-1].Kind != "ordered" {
+	if f.must(err); wanted(link).Order != order || f.ID != id || events[len(events)-1].Kind != "ordered" {
 		t.Errorf("after the restart: %+v, %v", f.node("gpu01"), events)
 	}
 }

@@ -17,8 +17,8 @@ func (c *Cluster) event(node, kind, format string, args ...any) Event {
 func (c *Cluster) tell(node, kind, format string, args ...any) {
 	event := c.event(node, kind, format, args...)
 	c.log(event)
-	if len(c.unsaved) < maxUnsaved {
-		c.unsaved = append(c.unsaved, event)
+	if len(c.unsaved.events) < maxUnsaved {
+		c.unsaved.events = append(c.unsaved.events, event)
 	}
 }
 
@@ -52,7 +52,7 @@ func (c *Cluster) tellState(n *node) {
 }
 
 func (c *Cluster) flush() error {
-	if len(c.unsaved) == 0 {
+	if len(c.unsaved.events)+len(c.unsaved.homes) == 0 {
 		return nil
 	}
 	return c.commit(change{})
@@ -63,7 +63,7 @@ func (c *Cluster) Events(limit int) ([]Event, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	events, err := last[Event](c.store, eventBucket, limit)
-	events = append(events, c.unsaved...)
+	events = append(events, c.unsaved.events...)
 	return events[max(len(events)-limit, 0):], err
 }
 

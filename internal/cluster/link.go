@@ -17,6 +17,9 @@ type Link struct {
 	cluster *Cluster
 	node    *node
 	changed chan struct{}
+
+	revision int64 // of the settings when it opened
+	caughtUp bool  // the node has had those, or later ones
 }
 
 var errUnlinked = errors.New("the link has ended")
@@ -31,7 +34,7 @@ func (c *Cluster) Connect(key ed25519.PublicKey, first wire.Report) (*Link, erro
 	}
 	n.unlink()
 	changed := make(chan struct{}, 1)
-	n.link = &Link{Changed: changed, changed: changed, cluster: c, node: n}
+	n.link = &Link{Changed: changed, changed: changed, cluster: c, node: n, revision: c.settings.revision}
 	n.wakes, n.nextWake, n.sign, n.signTime = 0, time.Time{}, "", time.Time{}
 	n.link.nudge()
 	c.observe(n, clean(first))
@@ -60,28 +63,21 @@ func (c *Cluster) nudgeAll() {
 	}
 }
 
-// Refresh signals every link, after a change of the settings that nodes share.
-func (c *Cluster) Refresh() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.nudgeAll()
-}
-
-// Wanted returns what is wanted of the node, adding names to the settings that all share.
-func (l *Link) Wanted(shared wire.Settings) wire.Wanted {
+// Wanted returns what is wanted of the node. Until the accounts are known it
+// returns false, since an empty list would remove them.
+func (l *Link) Wanted() (wire.Wanted, bool) {
 	c, n := l.cluster, l.node
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	wanted := wire.Wanted{Drained: n.drained(), Settings: shared}
-	wanted.Settings.Name = n.Name
+	if c.settings.shared == nil {
+		return wire.Wanted{}, false
+	}
+	wanted := wire.Wanted{Restart: n.restartDue(), Settings: *c.settings.shared, Revision: c.settings.revision}
+	wanted.Settings.Name, wanted.Settings.Hosts, wanted.Settings.Drained = n.Name, c.settings.hosts, n.Drained
 	if n.OrderOpen() {
 		wanted.Order = n.Order
 	}
-	wanted.Settings.Hosts = []wire.Host{{Name: "bastion", IP: c.Network.Addr()}}
-	for _, other := range c.sorted() {
-		wanted.Settings.Hosts = append(wanted.Settings.Hosts, wire.Host{Name: other.Name, IP: other.IP})
-	}
-	return wanted
+	return wanted, true
 }
 
 // Report takes in what the node says.
@@ -96,21 +92,34 @@ func (l *Link) Report(report wire.Report) error {
 }
 
 func (c *Cluster) observe(n *node, report wire.Report) {
-	old, wasDrained := n.report, n.drained()
+	old, wasDue := n.report, n.restartDue()
 	n.report = report
+	n.link.caughtUp = n.link.caughtUp || c.hasRevision(n, n.link.revision)
 	if report.Stage == wire.Preparing && report.Boot != old.Boot {
 		c.tell(n.Name, "booted", "from %s", report.Boot.From)
 	}
 	if fetch := report.Fetch; fetch.Done && fetch != old.Fetch && fetch.Order == n.Order.Number {
 		c.tell(n.Name, "fetched", "%s, with %.1f MB over the network", n.Order.ImageName, float64(fetch.Progress.Received)/1e6)
 	}
-	if err := c.settle(n, report); err != nil {
+	if err := errors.Join(c.settle(n, report), c.keepHostKey(n)); err != nil {
 		c.Log.Error("the next report will try again", "node", n.Name, "error", err)
 	}
-	if n.drained() != wasDrained {
+	if n.restartDue() != wasDue {
 		n.link.nudge()
 	}
-	c.tellState(n)
+	if c.tellState(n); n.state.working() {
+		n.working = c.Now()
+	}
+}
+
+// keepHostKey stores the key, so that the other nodes go on knowing it while the node is away.
+func (c *Cluster) keepHostKey(n *node) error {
+	if len(n.report.HostKey) != ed25519.PublicKeySize || n.report.HostKey.Equal(n.HostKey) {
+		return nil
+	}
+	record := n.Node
+	record.HostKey = n.report.HostKey
+	return c.commit(change{nodes: []Node{record}})
 }
 
 // Close ends the link. A node that was changing hands (init to agent, one

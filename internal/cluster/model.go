@@ -19,6 +19,11 @@ type Node struct {
 	IP   netip.Addr        `json:"ip"`
 	Key  ed25519.PublicKey `json:"key,omitempty"` // set by enrolment
 
+	HostKey     ed25519.PublicKey `json:"host_key,omitempty"` // of its sshd, as last reported
+	Tags        []string          `json:"tags,omitempty"`     // sorted
+	Drained     bool              `json:"drained,omitempty"`
+	DrainReason string            `json:"drain_reason,omitempty"`
+
 	Order   wire.Order `json:"order,omitzero"` // the latest
 	Failure string     `json:"failure,omitempty"`
 	Good    wire.Order `json:"good,omitzero"` // the latest that made the node ready
@@ -66,6 +71,8 @@ type observed struct {
 	// The last sign of a node that has no link but is on its way.
 	sign     string
 	signTime time.Time
+
+	working time.Time // when it last reported that it could take logins
 
 	state    State // as last told in an event
 	wakes    int

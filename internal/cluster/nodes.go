@@ -54,6 +54,9 @@ func (c *Cluster) checkNew(record Node) error {
 		return fmt.Errorf("a cluster may have at most %d nodes", maxNodes)
 	}
 	for _, n := range c.nodes {
+		if slices.Contains(n.Tags, record.Name) {
+			return fmt.Errorf("%s is a tag, so USER+%[1]s could mean either: choose another name", record.Name)
+		}
 		if n.Name == record.Name || n.IP == record.IP || slices.Contains(n.MACs, record.MACs[0]) {
 			return fmt.Errorf("the node %s has that name, MAC or address already (%s, %s): to replace it, bastionctl node remove %[1]s", n.Name, n.MACs[0], n.IP)
 		}

@@ -67,7 +67,7 @@ func (c *Cluster) withOrder(n Node, number int, request Reimage) (Node, error) {
 	n.Order = wire.Order{Number: number, Image: image.ID, ImageName: image.Name, Disk: request.Disk, Wipe: request.Wipe}
 	n.Failure = ""
 	if request.NewKey {
-		n.Key = nil
+		n.Key, n.HostKey = nil, nil
 	}
 	return n, err
 }

@@ -11,21 +11,22 @@ import (
 // State is a node's condition in one word.
 type State string
 
-// A node takes logins when it is Ready or Updating.
+// A node takes logins when it is Ready or Updating, and some when it is Drained.
 const (
 	New        State = "new"        // never given an image
-	Unknown    State = "unknown"    // not heard from since the daemon started, moments ago
+	Unknown    State = "unknown"    // not yet in step with a daemon or a link that started moments ago
 	Down       State = "down"       // wanted, but silent
 	Booting    State = "booting"    // between firmware and the agent
 	Installing State = "installing" // init is carrying out an order
 	Unhealthy  State = "unhealthy"  // running, but not fit for logins
 	Ready      State = "ready"
 	Updating   State = "updating" // fetching the next image while it works
+	Drained    State = "drained"  // by the admin: it takes nobody new
 	Draining   State = "draining" // about to restart
 	Failed     State = "failed"   // its first order failed, so it has no image to run
 )
 
-func (s State) takesLogins() bool { return s == Ready || s == Updating }
+func (s State) working() bool { return s == Ready || s == Updating || s == Drained }
 
 // bootPatience is how long one sign of booting is believed.
 const bootPatience = 5 * time.Minute
@@ -33,7 +34,7 @@ const bootPatience = 5 * time.Minute
 // judge returns a node's state and the detail that explains it.
 func (n *node) judge(started, now time.Time) (State, string) {
 	switch {
-	case n.link != nil && n.drained():
+	case n.link != nil && n.restartDue():
 		return Draining, "logins stopped, to restart into " + n.Order.ImageName
 	case n.link != nil && n.report.Stage == wire.Running:
 		return n.judgeRunning()
@@ -62,6 +63,12 @@ func (n *node) judgeRunning() (State, string) {
 	switch {
 	case len(n.report.Problems) > 0:
 		return Unhealthy, describeStage(n.report)
+	case !n.link.caughtUp:
+		return Unknown, "bringing its accounts up to date"
+	case n.Drained && n.OrderOpen():
+		return Drained, describeFetch(n.Order, n.report.Fetch)
+	case n.Drained:
+		return Drained, ""
 	case n.OrderOpen():
 		return Updating, describeFetch(n.Order, n.report.Fetch)
 	default:
@@ -73,8 +80,8 @@ func (n *node) fetching() bool {
 	return n.OrderOpen() && n.report.Stage == wire.Preparing && n.report.Fetch.Order == n.Order.Number
 }
 
-// drained reports whether the node has the ordered image and may restart into it.
-func (n *node) drained() bool {
+// restartDue reports whether the node has the ordered image and may restart into it.
+func (n *node) restartDue() bool {
 	fetch := n.report.Fetch
 	working := n.report.Running.Number != 0 && n.report.Running.Number != n.Order.Number
 	return working && n.OrderOpen() && fetch.Order == n.Order.Number && fetch.Done

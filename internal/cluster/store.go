@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/google/uuid"
@@ -19,12 +20,13 @@ const (
 	keptEvents  = 100_000
 )
 
-// Every value is JSON. Events are keyed by sequence number, the others by name.
+// Every value is JSON. Events are keyed by sequence number, homes by uid, the others by name.
 const (
 	metaBucket  = "meta"
 	nodeBucket  = "nodes"
 	imageBucket = "images"
 	eventBucket = "events"
+	homeBucket  = "homes"
 )
 
 type meta struct {
@@ -36,6 +38,8 @@ type meta struct {
 	// Retired holds the MACs of removed nodes by address. Such a machine may
 	// still be running there.
 	Retired map[netip.Addr]string `json:"retired,omitempty"`
+	// LastUID is the highest that an account has had.
+	LastUID int `json:"last_uid,omitempty"`
 }
 
 type store struct{ db *bbolt.DB }
@@ -47,6 +51,7 @@ type change struct {
 	removed []string // names of nodes
 	images  []Image
 	events  []Event
+	homes   []home
 }
 
 func openStore(path string) (store, meta, error) {
@@ -63,7 +68,7 @@ func openStore(path string) (store, meta, error) {
 	return store{db}, m, nil
 }
 
-// prepare reads m from a store that has been used, and writes it to a new one.
+// prepare reads m from a store that has been used, and adds whatever the store lacks.
 func prepare(tx *bbolt.Tx, m *meta) error {
 	if bucket := tx.Bucket([]byte(metaBucket)); bucket != nil {
 		if err := json.Unmarshal(bucket.Get([]byte(metaBucket)), m); err != nil {
@@ -72,10 +77,9 @@ func prepare(tx *bbolt.Tx, m *meta) error {
 		if m.Format != storeFormat {
 			return fmt.Errorf("it has format %d, which needs a newer bastionctl", m.Format)
 		}
-		return nil
 	}
-	for _, name := range []string{metaBucket, nodeBucket, imageBucket, eventBucket} {
-		if _, err := tx.CreateBucket([]byte(name)); err != nil {
+	for _, name := range []string{metaBucket, nodeBucket, imageBucket, eventBucket, homeBucket} {
+		if _, err := tx.CreateBucketIfNotExists([]byte(name)); err != nil {
 			return err
 		}
 	}
@@ -103,6 +107,9 @@ func (s store) write(c change) error {
 		}
 		for _, image := range c.images {
 			err = errors.Join(err, put(tx, imageBucket, []byte(image.Name), image))
+		}
+		for _, h := range c.homes {
+			err = errors.Join(err, put(tx, homeBucket, []byte(strconv.Itoa(h.UID)), h))
 		}
 		for _, event := range c.events {
 			err = errors.Join(err, appendEvent(tx, event))

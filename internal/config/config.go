@@ -33,10 +33,12 @@ type Network struct {
 	LANHasDefaultRoute bool `toml:"lan_has_default_route,omitempty" json:"lan_has_default_route" comment:"Serve the cluster on lan even though the default route is there."`
 }
 
-// SSH holds the two ports that the outside can always reach.
+// SSH holds the two ports that the outside can always reach, and who vouches for users.
 type SSH struct {
 	Port      uint16 `toml:"port" json:"port" comment:"Users connect here and land on a node."`
 	AdminPort uint16 `toml:"admin_port" json:"admin_port" comment:"The bastion's own sshd, for admins."`
+
+	TrustedUserCAKeys string `toml:"trusted_user_ca_keys,omitempty" json:"trusted_user_ca_keys" comment:"A file of authorities whose certificates any user may log in with."`
 }
 
 // Storage says what the nodes mount.

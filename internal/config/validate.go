@@ -24,6 +24,7 @@ func (c Config) Validate() error {
 		at("network.wan", checkWAN(c.Network)),
 		at("ssh.port", checkPorts(c.SSH.Port)),
 		at("ssh.admin_port", checkAdminPort(c.SSH)),
+		at("ssh.trusted_user_ca_keys", checkOptionalPath(c.SSH.TrustedUserCAKeys)),
 		at("storage.homes", checkHomes(c.Storage.Homes)),
 		at("firewall.open_tcp", checkPorts(c.Firewall.OpenTCP...)),
 		at("firewall.open_udp", checkPorts(c.Firewall.OpenUDP...)),
@@ -91,6 +92,13 @@ func checkAdminPort(s SSH) error {
 func checkPorts(ports ...uint16) error {
 	if slices.Contains(ports, 0) {
 		return errors.New("0 is not a port; use 1 to 65535")
+	}
+	return nil
+}
+
+func checkOptionalPath(path string) error {
+	if path != "" && !filepath.IsAbs(path) {
+		return fmt.Errorf("%q is not an absolute path; start it with /", path)
 	}
 	return nil
 }

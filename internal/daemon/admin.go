@@ -2,13 +2,15 @@ package daemon
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"slices"
+	"time"
 
-	"bastionctl/internal/accounts"
 	"bastionctl/internal/api"
 	"bastionctl/internal/cluster"
 	"bastionctl/internal/host"
+	"bastionctl/internal/nodeset"
 )
 
 // views never returns nil, so that an empty list is [] in JSON.
@@ -24,6 +26,7 @@ func (d *daemon) viewNode(n cluster.Status) api.Node {
 	view := api.Node{
 		Name: n.Name, MACs: n.MACs, IP: n.IP, State: string(n.State), Detail: n.Detail, Image: n.Image,
 		Users: []string{}, Warnings: append([]string{}, n.Warnings...),
+		Tags: append([]string{}, n.Tags...), GPUs: n.GPUs.Total, FreeGPUs: n.GPUs.Free, Drained: n.Drained, DrainReason: n.DrainReason,
 		Order: api.Order{Number: n.Order.Number, Image: n.Order.ImageName, Open: n.OrderOpen(), Failure: n.Failure},
 	}
 	for _, user := range d.keeper.latest.Load().directory.Users {
@@ -37,8 +40,6 @@ func (d *daemon) viewNode(n cluster.Status) api.Node {
 func viewImage(i cluster.Image) api.Image {
 	return api.Image{Name: i.Name, ID: i.ID.String(), Kernel: i.Kernel, Size: i.Size, Added: i.Added}
 }
-
-func viewUser(u accounts.User) api.User { return api.User{Name: u.Name, UID: u.UID, Admin: u.Admin} }
 
 func (d *daemon) status(context.Context, api.None) (api.Status, error) {
 	problems := append([]string{}, slices.Concat(host.Outages(d.cfg), d.keeper.latest.Load().problems)...)
@@ -58,6 +59,34 @@ func (d *daemon) addNode(_ context.Context, n api.NewNode) (api.Node, error) {
 func (d *daemon) removeNodes(ctx context.Context, selection api.Selection) ([]string, error) {
 	defer d.keeper.sync(ctx)
 	return d.cluster.RemoveNodes(selection.Nodes)
+}
+
+func (d *daemon) drainNodes(ctx context.Context, request api.Drain) ([]api.Node, error) {
+	changed, err := d.cluster.SetDrained(request.Nodes, request.Drained, request.Reason)
+	if err != nil {
+		return nil, err
+	}
+	// The bastion turns people away at once. This is for a fresh word on who still works there.
+	_ = d.spread(ctx)
+	if fresh, err := d.cluster.Select(request.Nodes); err == nil {
+		changed = fresh
+	}
+	return views(changed, d.viewNode), nil
+}
+
+// spread waits until the running nodes have taken in a change.
+func (d *daemon) spread(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	if lagging := d.cluster.Spread(ctx); lagging != nil {
+		return fmt.Errorf("the change is made, but %s did not confirm it: see `bastionctl status`", nodeset.Fold(lagging))
+	}
+	return nil
+}
+
+func (d *daemon) tagNodes(_ context.Context, request api.Tagging) ([]api.Node, error) {
+	changed, err := d.cluster.SetTagged(request.Nodes, request.Tagged, request.Tags)
+	return views(changed, d.viewNode), err
 }
 
 func (d *daemon) orderNodes(_ context.Context, request api.Reimage) ([]api.Node, error) {
@@ -80,19 +109,4 @@ func (d *daemon) importImage(ctx context.Context, name string, archive io.Reader
 	defer draft.Close()
 	image, err := d.cluster.AddImage(cluster.Image{Name: name, ID: draft.ID, Kernel: draft.Manifest.KernelVersion, Size: draft.Manifest.Root.Size()}, draft.Commit)
 	return viewImage(image), err
-}
-
-func (d *daemon) listUsers(ctx context.Context, _ api.None) ([]api.User, error) {
-	directory, err := accounts.Load(ctx)
-	return views(directory.Users, viewUser), err
-}
-
-func (d *daemon) addUser(ctx context.Context, u api.NewUser) (api.User, error) {
-	// A caller who hangs up must not leave half an account.
-	user, err := accounts.Add(context.WithoutCancel(ctx), u.Name, u.KeyFile, d.cfg.Storage.Homes)
-	if err == nil {
-		d.keeper.sync(ctx)
-		d.cluster.Tell("user", user.Name+" may log in")
-	}
-	return viewUser(user), err
 }

@@ -47,10 +47,16 @@ func (d *daemon) apiHandler() http.Handler {
 	handle(mux, root, api.AddNode, d.addNode)
 	handle(mux, root, api.RemoveNodes, d.removeNodes)
 	handle(mux, root, api.OrderNodes, d.orderNodes)
+	handle(mux, root, api.DrainNodes, d.drainNodes)
+	handle(mux, root, api.TagNodes, d.tagNodes)
+	handle(mux, root, api.RunCommand, d.runCommand)
 	handle(mux, root, api.ListImages, d.listImages)
 	handle(mux, root, api.ListUsers, d.listUsers)
 	handle(mux, root, api.AddUser, d.addUser)
+	handle(mux, root, api.ImportUsers, d.importUsers)
+	handle(mux, root, api.DisableUsers, d.disableUsers)
 	handle(mux, proxy, api.GetHostKeys, hostKeys)
+	handle(mux, proxy, api.GetNetwork, d.network)
 	handle(mux, proxy, api.CheckLogin, d.checkLogin)
 	handle(mux, proxy, api.AdmitLogin, d.admitLogin)
 	mux.Handle("PUT "+api.ImportPath+"{name}", guarded(root, func(r *http.Request) (any, error) {
@@ -61,8 +67,13 @@ func (d *daemon) apiHandler() http.Handler {
 
 func handle[In, Out any](mux *http.ServeMux, may right, endpoint api.Endpoint[In, Out], serve func(context.Context, In) (Out, error)) {
 	mux.Handle(endpoint.Method+" "+endpoint.Path, guarded(may, func(r *http.Request) (any, error) {
+		// Only once the body is read to its end does a caller's hanging up end the context.
+		body, err := io.ReadAll(http.MaxBytesReader(nil, r.Body, maxRequest))
 		var in In
-		if err := json.NewDecoder(io.LimitReader(r.Body, maxRequest)).Decode(&in); err != nil && err != io.EOF {
+		if err == nil && len(body) > 0 {
+			err = json.Unmarshal(body, &in)
+		}
+		if err != nil {
 			return nil, err
 		}
 		return serve(r.Context(), in)

@@ -10,6 +10,8 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"sync"
+	"syscall"
 	"time"
 
 	sd "github.com/coreos/go-systemd/v22/daemon"
@@ -35,6 +37,8 @@ type daemon struct {
 	key     ed25519.PrivateKey // nodes pin it
 	userCA  ed25519.PrivateKey // nodes' sshd trusts it
 	proxy   accounts.User
+
+	accounts sync.Mutex // held while they are changed
 }
 
 // Run serves the cluster until ctx ends. With ownProxy it also starts the SSH
@@ -111,7 +115,9 @@ func (d *daemon) serve(ctx context.Context, ownProxy bool) error {
 	group.Go(func() error { d.keeper.run(ctx); return nil })
 	group.Go(func() error { d.cluster.Run(ctx, d.wake); return nil })
 	if ownProxy {
-		group.Go(func() error { return d.superviseProxy(ctx, proxySocket) })
+		group.Go(func() error {
+			return superviseProxy(ctx, proxySocket, &syscall.Credential{Uid: uint32(d.proxy.UID), Gid: uint32(d.proxy.GID)}, d.log)
+		})
 	}
 	d.cluster.Tell("started", "the daemon is running")
 	if _, err := sd.SdNotify(false, sd.SdNotifyReady); err != nil {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -41,9 +40,9 @@ type keeper struct {
 
 // snapshot is what the last sync found. It is never changed.
 type snapshot struct {
-	directory accounts.Directory
-	settings  wire.Settings // those that all nodes share
-	problems  []string
+	directory   accounts.Directory
+	accountsErr error // if set, directory is an earlier one
+	problems    []string
 }
 
 // applied spares the work of applying a list that is as it last was.
@@ -72,7 +71,7 @@ func (k *keeper) run(ctx context.Context) {
 }
 
 // sync never fails: what it cannot do shows in `status`, and is tried again.
-func (k *keeper) sync(ctx context.Context) {
+func (k *keeper) sync(ctx context.Context) *snapshot {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
@@ -82,22 +81,21 @@ func (k *keeper) sync(ctx context.Context) {
 		old = new(snapshot)
 	}
 	var err error
-	if next.directory, err = accounts.Load(ctx); err != nil {
-		next.directory, next.settings = old.directory, old.settings // a directory that is away has not lost its users
+	if next.directory, next.accountsErr = accounts.Load(ctx); next.accountsErr != nil {
+		next.directory = old.directory // a directory that is away has not lost its users
 	} else {
-		next.settings = k.settings(next.directory)
-		err = errors.Join(k.guardSSH(ctx, next.directory), k.export(ctx, next.directory), k.makeHomes(next.directory))
+		_, err = k.cluster.NoteUID(next.directory.HighestUID())
+		err = errors.Join(err, k.guardSSH(ctx, next.directory), k.export(ctx, next.directory), k.makeHomes(next.directory))
+		k.cluster.Share(k.settings(next.directory))
 	}
-	if err = errors.Join(err, k.keepNetwork(ctx)); err != nil {
+	if err = errors.Join(next.accountsErr, err, k.keepNetwork(ctx)); err != nil {
 		next.problems = []string{err.Error()}
 	}
 	k.latest.Store(next)
 	if err != nil && !slices.Equal(old.problems, next.problems) {
 		k.cluster.Tell("problem", err.Error())
 	}
-	if !reflect.DeepEqual(old.settings, next.settings) {
-		k.cluster.Refresh()
-	}
+	return next
 }
 
 func (k *keeper) keepNetwork(ctx context.Context) error {
@@ -109,19 +107,28 @@ func (k *keeper) keepNetwork(ctx context.Context) error {
 }
 
 func (k *keeper) settings(directory accounts.Directory) wire.Settings {
-	settings := wire.Settings{UserCA: k.userCA, Roster: directory.Roster(), Resolvers: resolvers()}
+	settings := wire.Settings{UserCA: k.userCA, Roster: directory.Roster(), Disabled: directory.With(accounts.Disabled), Resolvers: resolvers()}
 	for _, share := range host.Shares(k.cfg) {
 		settings.Mounts = append(settings.Mounts, share.Mount(k.cfg.Network.Address.Addr()))
 	}
 	return settings
 }
 
-// guardSSH also bars a cluster user who was made an admin with their home still in a share.
+// guardSSH also bars those whose keys any node could change, and whom the
+// cluster's group does not: a user who was made an admin, or was taken out of it.
 func (k *keeper) guardSSH(ctx context.Context, directory accounts.Directory) error {
 	var barred []string
 	var problems error
+	shared := func(u accounts.User) bool {
+		return slices.ContainsFunc(host.Shares(k.cfg), func(s nfs.Share) bool { return s.Holds(u.Home) })
+	}
+	for _, user := range directory.Others {
+		if !user.HasShell() && shared(user) {
+			barred = append(barred, user.Name)
+		}
+	}
 	for _, user := range directory.Users {
-		if user.Admin && slices.ContainsFunc(host.Shares(k.cfg), func(s nfs.Share) bool { return s.Holds(user.Home) }) {
+		if user.Admin && shared(user) {
 			barred = append(barred, user.Name)
 			problems = errors.Join(problems, fmt.Errorf("the admin %s cannot log in to the bastion, because nodes can write to their home: "+
 				"give them one outside the share (mkdir, chown, usermod --home /home/%[1]s %[1]s), with a fresh authorized_keys", user.Name))

@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -12,6 +13,7 @@ import (
 
 	"bastionctl/internal/accounts"
 	"bastionctl/internal/api"
+	"bastionctl/internal/cluster"
 	"bastionctl/internal/durable"
 	"bastionctl/internal/host"
 	"bastionctl/internal/hostssh"
@@ -56,30 +58,42 @@ func hostKeys(context.Context, api.None) (pems [][]byte, err error) {
 	return pems, err
 }
 
+func (d *daemon) network(context.Context, api.None) (api.Network, error) {
+	network := api.Network{Bastion: d.cfg.Network.Address.Addr(), Nodes: map[string]netip.Addr{}, Private: host.PrivateNetworks(d.cfg)}
+	for _, n := range d.cluster.Nodes() {
+		network.Nodes[n.Name] = n.IP
+	}
+	return network, nil
+}
+
 func (d *daemon) authorize(login api.Login) (accounts.User, accounts.Grant, error) {
-	user, known := d.keeper.latest.Load().directory.User(login.User)
+	directory := d.keeper.latest.Load().directory
+	user, known := directory.User(login.User)
 	if !known {
 		return user, accounts.Grant{}, errors.New("not a user of the cluster")
+	}
+	if standing := directory.Standing(user); standing != accounts.Active {
+		return user, accounts.Grant{}, fmt.Errorf("the account is %s", standing)
 	}
 	key, err := ssh.ParsePublicKey(login.Key)
 	if err != nil {
 		return user, accounts.Grant{}, err
 	}
-	grant, err := accounts.Authorize(user, key, login.From, time.Now())
+	grant, err := host.Keyring(d.cfg).Authorize(accounts.Claim{User: user, Key: key, From: login.From, Time: time.Now()})
 	return user, grant, err
 }
 
-func (d *daemon) checkLogin(_ context.Context, login api.Login) (api.None, error) {
-	_, _, err := d.authorize(login)
-	return api.None{}, err
+func (d *daemon) checkLogin(_ context.Context, login api.Login) (api.Grant, error) {
+	_, grant, err := d.authorize(login)
+	return api.Grant(grant), err
 }
 
-func (d *daemon) admitLogin(_ context.Context, admission api.Admission) (route api.Route, err error) {
+func (d *daemon) admitLogin(ctx context.Context, admission api.Admission) (route api.Route, err error) {
 	user, grant, err := d.authorize(admission.Login)
 	if err != nil {
 		return route, err
 	}
-	to, err := d.cluster.Place(user.UID, admission.Login.Target)
+	to, err := d.cluster.Place(ctx, cluster.Arrival{UID: user.UID, Admin: user.Admin, Target: admission.Login.Target, Silent: admission.Login.Silent})
 	if err != nil {
 		return route, err
 	}
@@ -88,7 +102,7 @@ func (d *daemon) admitLogin(_ context.Context, admission api.Admission) (route a
 	if err := errors.Join(keyErr, caErr); err != nil {
 		return route, err
 	}
-	route = api.Route{Node: to.Node, Address: netip.AddrPortFrom(to.IP, 22), HostKey: hostKey.Marshal()}
+	route = api.Route{Node: to.Node, Address: netip.AddrPortFrom(to.IP, 22), HostKey: hostKey.Marshal(), Notice: to.Notice}
 	route.Certificate, err = sshproxy.Certify(ca, admission.ProxyKey, user.Name, grant, d.cfg.Network.Address.Addr(), time.Now())
 	return route, err
 }

@@ -109,7 +109,7 @@ func (d *daemon) serveLink(w http.ResponseWriter, r *http.Request) {
 			return errors.Join(link.Report(report), expect())
 		}
 		if link, err = d.cluster.Connect(wire.PeerKey(r.TLS), report); err == nil {
-			sender.Go(func() { d.sendWanted(conn, link) })
+			sender.Go(func() { sendWanted(conn, link) })
 		}
 		return err
 	})
@@ -118,15 +118,15 @@ func (d *daemon) serveLink(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (d *daemon) sendWanted(conn net.Conn, link *cluster.Link) {
+func sendWanted(conn net.Conn, link *cluster.Link) {
 	defer conn.Close()
 	var sent []byte
 	for range link.Changed {
-		shared := d.keeper.latest.Load().settings
-		if shared.UserCA == nil {
-			continue // the accounts are not known yet, and an empty list would remove them
+		wanted, known := link.Wanted()
+		if !known {
+			continue
 		}
-		message, err := json.Marshal(link.Wanted(shared))
+		message, err := json.Marshal(wanted)
 		if err == nil && !bytes.Equal(message, sent) {
 			sent = message
 			_, err = conn.Write(append(message, '\n'))

@@ -35,31 +35,41 @@ func RunProxy(ctx context.Context, client *api.Client, log *slog.Logger) error {
 	defer stop()
 	context.AfterFunc(retire, func() { listener.Close() })
 
-	pems, err := api.GetHostKeys.Call(retire, client, api.None{})
-	if err != nil {
-		return err
+	server, err := newProxy(retire, client, log)
+	if err == nil {
+		err = server.Serve(ctx, listener)
 	}
-	server := &sshproxy.Server{Gatekeeper: gatekeeper{client}, Log: log}
-	for _, pem := range pems {
-		key, err := ssh.ParsePrivateKey(pem)
-		if err != nil {
-			return fmt.Errorf("reading a host key: %w", err)
-		}
-		server.HostKeys = append(server.HostKeys, key)
+	if retire.Err() != nil {
+		return nil
 	}
-	return server.Serve(ctx, listener)
-}
-
-type gatekeeper struct{ client *api.Client }
-
-func (g gatekeeper) Check(ctx context.Context, login sshproxy.Login) error {
-	_, err := api.CheckLogin.Call(ctx, g.client, api.Login(login))
 	return err
 }
 
-func (g gatekeeper) Admit(ctx context.Context, login sshproxy.Login, proxyKey []byte) (sshproxy.Route, error) {
-	route, err := api.AdmitLogin.Call(ctx, g.client, api.Admission{Login: api.Login(login), ProxyKey: proxyKey})
-	return sshproxy.Route(route), err
+// newProxy waits for the daemon, which holds the host keys. Meanwhile clients queue on the socket.
+func newProxy(ctx context.Context, client *api.Client, log *slog.Logger) (*sshproxy.Server, error) {
+	pems, err := patiently(ctx, client, api.GetHostKeys, api.None{})
+	if err != nil {
+		return nil, err
+	}
+	network, err := patiently(ctx, client, api.GetNetwork, api.None{})
+	if err != nil {
+		return nil, err
+	}
+	server := &sshproxy.Server{Gatekeeper: &gatekeeper{client: client, network: network}, Log: log}
+	for _, pem := range pems {
+		key, err := ssh.ParsePrivateKey(pem)
+		if err != nil {
+			return nil, fmt.Errorf("reading a host key: %w", err)
+		}
+		server.HostKeys = append(server.HostKeys, key)
+	}
+	return server, nil
+}
+
+// RunProxyParent is what systemd starts, with the socket as descriptor 3. It
+// is there to be stopped in the proxy's place.
+func RunProxyParent(ctx context.Context, log *slog.Logger) error {
+	return superviseProxy(ctx, os.NewFile(3, "ssh socket"), nil, log)
 }
 
 func listenSSH(port uint16) (*os.File, error) {
@@ -71,16 +81,16 @@ func listenSSH(port uint16) (*os.File, error) {
 	return l.File()
 }
 
-// superviseProxy does for a foreground daemon what systemd does otherwise.
-// When the daemon ends, however it does, the proxy retires and its sessions go on.
-func (d *daemon) superviseProxy(ctx context.Context, socket *os.File) error {
+// superviseProxy keeps a proxy running, as user if that is set. When this
+// process ends, however it does, the proxy retires and its sessions go on.
+func superviseProxy(ctx context.Context, socket *os.File, user *syscall.Credential, log *slog.Logger) error {
 	runtime.LockOSThread() // Pdeathsig follows the thread, not the process
 	for {
 		cmd := exec.Command("/proc/self/exe", "proxy")
 		cmd.Args[0] = "bastionctl"
 		cmd.Stderr, cmd.ExtraFiles, cmd.Dir, cmd.Env = os.Stderr, []*os.File{socket}, "/", []string{}
 		cmd.SysProcAttr = &syscall.SysProcAttr{
-			Credential: &syscall.Credential{Uid: uint32(d.proxy.UID), Gid: uint32(d.proxy.GID)},
+			Credential: user,
 			Pdeathsig:  syscall.SIGHUP,
 			Setsid:     true,
 		}
@@ -93,7 +103,7 @@ func (d *daemon) superviseProxy(ctx context.Context, socket *os.File) error {
 		case <-ctx.Done():
 			return nil
 		case err := <-ended:
-			d.log.Error("the SSH proxy ended; starting it again", "error", err)
+			log.Error("the SSH proxy ended; starting it again", "error", err)
 			time.Sleep(time.Second)
 		}
 	}

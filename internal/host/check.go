@@ -41,7 +41,7 @@ func RequireRoot() error {
 // Check reports all that keeps this machine from serving cfg. It changes nothing.
 func Check(ctx context.Context, cfg config.Config) error {
 	err := errors.Join(checkPackages(), hostssh.Check(), checkInterface(cfg.Network.LAN), checkInterface(cfg.Network.WAN),
-		checkOverlap(cfg.Network), checkUplink(cfg.Network), checkPinned(cfg.Network.Address), checkSession(ctx, cfg))
+		checkOverlap(cfg.Network), checkUplink(cfg.Network), checkPinned(cfg.Network.Address), checkSession(ctx, cfg), checkKeyring(cfg))
 	directory, loadErr := accounts.Load(ctx)
 	if loadErr != nil {
 		return errors.Join(err, loadErr)
@@ -108,6 +108,18 @@ func checkUplink(network config.Network) error {
 func checkSession(ctx context.Context, cfg config.Config) error {
 	if port, ok := hostssh.SessionPort(); ok && !slices.Contains(policy(ctx, cfg).TCP, port) {
 		return fmt.Errorf("you are logged in on port %d, which sshd's own settings do not name and the firewall would close: add `Port %[1]d` to /etc/ssh/sshd_config", port)
+	}
+	return nil
+}
+
+// Keyring returns where users' keys are found.
+func Keyring(cfg config.Config) accounts.Keyring {
+	return accounts.Keyring{Homes: cfg.Storage.Homes, Authorities: cfg.SSH.TrustedUserCAKeys}
+}
+
+func checkKeyring(cfg config.Config) error {
+	if err := Keyring(cfg).Check(); err != nil {
+		return fmt.Errorf("ssh.trusted_user_ca_keys: %w", err)
 	}
 	return nil
 }

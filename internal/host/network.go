@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strconv"
@@ -84,6 +85,24 @@ func NetworkUp(ctx context.Context, cfg config.Config) error {
 		return fmt.Errorf("giving %s its address: %w", cfg.Network.LAN, err)
 	}
 	return netlink.LinkSetUp(link)
+}
+
+// PrivateNetworks returns the networks that the bastion is on and that do not
+// lead outside: the cluster's, and any for management.
+func PrivateNetworks(cfg config.Config) []netip.Prefix {
+	private := []netip.Prefix{cfg.Network.Address.Masked()}
+	uplinks, _ := defaultRoutes() // without them, more counts as private
+	addresses, _ := netlink.AddrList(nil, netlink.FAMILY_ALL)
+	for _, address := range addresses {
+		iface, err := net.InterfaceByIndex(address.LinkIndex)
+		if err != nil || iface.Flags&net.FlagLoopback != 0 || iface.Name == cfg.Network.WAN || slices.Contains(uplinks, iface.Name) {
+			continue
+		}
+		if prefix, err := netip.ParsePrefix(address.IPNet.String()); err == nil {
+			private = append(private, prefix.Masked())
+		}
+	}
+	return private
 }
 
 // defaultRoutes returns the interfaces that have a default route.

@@ -14,7 +14,7 @@ import (
 // dropIn is all that we tell sshd.
 type dropIn struct {
 	ports  []uint16
-	barred []string // admins whose homes nodes can write to
+	barred []string // accounts whose homes nodes can write to
 }
 
 // A name that sshd would read as a pattern or as two names is written with
@@ -29,7 +29,7 @@ func (d dropIn) render() []byte {
 	text = fmt.Appendf(text, "\n# Cluster users log in to nodes, not here.\nMatch Group %s,!%s\n\tDenyUsers *\n",
 		accounts.Group, strings.Join(accounts.AdminGroups, ",!"))
 	for _, name := range d.barred {
-		text = fmt.Appendf(text, "\n# Any node could add a key to this admin's home.\nMatch User %s\n\tDenyUsers *\n", notPlain.ReplaceAllString(name, "?"))
+		text = fmt.Appendf(text, "\n# Any node could add a key to this account's home.\nMatch User %s\n\tDenyUsers *\n", notPlain.ReplaceAllString(name, "?"))
 	}
 	return text
 }

@@ -59,6 +59,9 @@ func Read(ctx context.Context) (s Settings, err error) {
 			}
 		}
 	}
+	if addresses := socketAddresses(ctx); addresses != nil {
+		s.Ports = portsOf(addresses) // sshd then ignores its own
+	}
 	slices.Sort(s.Ports)
 	s.Ports = slices.Compact(s.Ports)
 	return s, err
@@ -73,7 +76,7 @@ func Check() error {
 	return err
 }
 
-// Guard has sshd refuse the cluster's users, and those admins too.
+// Guard has sshd refuse the cluster's users, and those accounts too.
 func Guard(ctx context.Context, barred []string) error {
 	return change(ctx, func(d *dropIn) { d.barred = barred }, func([]uint16) bool { return true })
 }
@@ -134,24 +137,28 @@ func change(ctx context.Context, alter func(*dropIn), suits func(ports []uint16)
 		return err
 	}
 	settings, err := Read(ctx)
-	if err == nil && !suits(settings.Ports) {
+	if err == nil && !socketActivated(ctx) && !suits(settings.Ports) {
 		err = fmt.Errorf("sshd's own settings keep it on the ports %v: take the port out of the Port and ListenAddress lines of %s", settings.Ports, mainConfig)
 	}
 	if err != nil {
 		return errors.Join(err, durable.WriteFile(dropInPath, old, 0o644))
 	}
-	if err := activate(ctx, suits); err != nil {
-		return errors.Join(err, durable.WriteFile(dropInPath, old, 0o644), reload(context.WithoutCancel(ctx)))
+	if err := activate(ctx, d.ports, suits); err != nil {
+		anyPorts := func([]uint16) bool { return true }
+		return errors.Join(err, durable.WriteFile(dropInPath, old, 0o644), activate(context.WithoutCancel(ctx), parseDropIn(old).ports, anyPorts))
 	}
 	return nil
 }
 
 // activate repeats the reload, which takes effect a moment later and is lost
 // if sshd is in the middle of another.
-func activate(ctx context.Context, suits func(ports []uint16) bool) error {
+func activate(ctx context.Context, ports []uint16, suits func(ports []uint16) bool) error {
+	if err := moveSocket(ctx, ports); err != nil {
+		return err
+	}
 	for try := range 200 {
 		if try%50 == 0 {
-			if err := reload(ctx); err != nil {
+			if err := Reload(ctx); err != nil {
 				return err
 			}
 		}
@@ -163,14 +170,14 @@ func activate(ctx context.Context, suits func(ports []uint16) bool) error {
 	return errors.New("sshd did not move to its new ports: see `systemctl status ssh.service ssh.socket`")
 }
 
-// reload ends no session. An sshd that is not running reads the file when it starts.
-func reload(ctx context.Context) error {
+// Reload ends no session. An sshd that is not running reads its files when it starts.
+func Reload(ctx context.Context) error {
 	if !systemd.Running() {
 		return signalSSHD()
 	}
-	if run.Quietly(ctx, "systemctl", "is-active", "--quiet", "ssh.socket") == nil {
-		// Ubuntu makes the socket's ports from sshd's settings, at a daemon-reload.
-		return errors.Join(run.Quietly(ctx, "systemctl", "daemon-reload"), run.Quietly(ctx, "systemctl", "restart", "ssh.socket"))
+	if socketActivated(ctx) {
+		// A reload would have sshd bind the ports that systemd holds.
+		return run.Quietly(ctx, "systemctl", "try-restart", "ssh.service")
 	}
 	return run.Quietly(ctx, "systemctl", "try-reload-or-restart", "ssh.service")
 }

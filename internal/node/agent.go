@@ -5,7 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
-	"reflect"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"bastionctl/internal/durable"
+	"bastionctl/internal/gpu"
 	"bastionctl/internal/run"
 	"bastionctl/internal/wire"
 	"bastionctl/systemd"
@@ -32,11 +33,11 @@ type agent struct {
 	link    *link
 	log     *slog.Logger
 	sshd    sshd
+	gpus    *gpu.Watcher
 	started time.Time
 
 	wanted   wire.Wanted
-	applied  *wire.Settings
-	accounts []string // warnings from applying them
+	applied  applied
 	warnings []string // from this boot
 	proven   bool
 	download *download
@@ -55,9 +56,10 @@ func RunAgent(ctx context.Context, log *slog.Logger) error {
 	if err != nil {
 		return err
 	}
-	a := &agent{data: d, link: l, log: log, sshd: sshd{data: d}, started: time.Now()}
+	a := &agent{data: d, link: l, log: log, sshd: sshd{data: d}, gpus: gpu.Watch(ctx), started: time.Now()}
 	a.wanted.Settings = d.settings
 	a.warn(Arm(d.state.Params.MAC))
+	a.warn(a.sshd.reconfigure(ctx))
 	err = a.run(ctx)
 	a.download.stop()
 	l.update(func(r *wire.Report) { r.Stage = wire.Restarting })
@@ -102,13 +104,20 @@ func (a *agent) run(ctx context.Context) error {
 
 // check mends what it can, and reports whether the node can take logins.
 func (a *agent) check(ctx context.Context) {
-	err := errors.Join(a.followSettings(), checkMounts(ctx, a.settings.Mounts), a.sshd.check())
+	working := workingUsers(a.wanted.Settings.Roster.Users)
+	err := errors.Join(a.followSettings(working), checkMounts(ctx, a.settings.Mounts), a.sshd.check(ctx))
 	if err == nil && !a.proven {
 		err = a.prove()
 	}
-	users := activeUsers(a.settings.Roster)
+	warnings := slices.Concat(a.warnings, a.applied.conflicts)
+	gpus, gpuErr := a.gpus.Latest()
+	if gpuErr != nil {
+		warnings = append(warnings, "no GPU counts as free: "+gpuErr.Error())
+	}
 	a.link.update(func(r *wire.Report) {
-		r.Problems, r.Warnings, r.Users, r.Proven = nil, slices.Concat(a.warnings, a.accounts), users, a.proven
+		r.Problems, r.Warnings, r.Proven = nil, warnings, a.proven
+		r.Revision, r.Users, r.Missing = a.applied.revision, working, a.applied.missing
+		r.GPUs, r.CPUs, r.Load = gpus, runtime.NumCPU(), loadAverage()
 		if err != nil {
 			r.Problems = strings.Split(err.Error(), "\n")
 		}
@@ -116,20 +125,6 @@ func (a *agent) check(ctx context.Context) {
 			r.Stage = wire.Running
 		}
 	})
-}
-
-func (a *agent) followSettings() (err error) {
-	settings := a.wanted.Settings
-	if reflect.DeepEqual(a.applied, &settings) {
-		return nil
-	}
-	if err := a.remember(settings); err != nil {
-		return err
-	}
-	if a.accounts, err = a.applySettings(); err == nil {
-		a.applied = &settings
-	}
-	return err
 }
 
 // prove makes the running image the one that the node starts from now on.
@@ -179,7 +174,7 @@ func (a *agent) followOrder(ctx context.Context) (restarting bool, err error) {
 	switch done, err := a.download.result(); {
 	case err != nil:
 		return false, giveUp(a.data, a.link, order, err)
-	case done && a.wanted.Drained:
+	case done && a.wanted.Restart:
 		return true, a.restartInto(ctx, order)
 	default:
 		return false, nil

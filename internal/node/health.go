@@ -5,13 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
-	"path/filepath"
 	"slices"
-	"syscall"
 	"time"
 
-	"bastionctl/internal/accounts"
+	"golang.org/x/sys/unix"
+
 	"bastionctl/nfs"
 	"bastionctl/power"
 )
@@ -25,21 +23,11 @@ func checkMounts(ctx context.Context, mounts []nfs.Mount) (err error) {
 	return err
 }
 
-// activeUsers returns the uids of the cluster's users who have a process here.
-func activeUsers(roster accounts.Roster) (uids []int) {
-	processes, _ := filepath.Glob("/proc/[0-9]*") // fails only on a bad pattern
-	owners := map[int]bool{}
-	for _, process := range processes {
-		if info, err := os.Stat(process); err == nil {
-			owners[int(info.Sys().(*syscall.Stat_t).Uid)] = true
-		}
-	}
-	for _, user := range roster.Users {
-		if owners[user.UID] {
-			uids = append(uids, user.UID)
-		}
-	}
-	return uids
+// loadAverage is that of the last minute.
+func loadAverage() float64 {
+	var info unix.Sysinfo_t
+	_ = unix.Sysinfo(&info) // fails only on a bad pointer
+	return float64(info.Loads[0]) / (1 << unix.SI_LOAD_SHIFT)
 }
 
 // Interface returns the network card with an address.

@@ -3,11 +3,13 @@ package node
 import (
 	"errors"
 	"fmt"
+	"reflect"
+	"slices"
 	"strings"
 
-	"golang.org/x/crypto/ssh"
 	"golang.org/x/sys/unix"
 
+	"bastionctl/internal/accounts"
 	"bastionctl/internal/wire"
 )
 
@@ -18,23 +20,58 @@ func (d *data) remember(settings wire.Settings) error {
 }
 
 // applySettings brings the files of the running system up to date.
-func (d *data) applySettings() (warnings []string, err error) {
+func (d *data) applySettings(barred []string) (warnings []string, err error) {
 	s := d.settings
-	ca, caErr := ssh.NewPublicKey(s.UserCA)
-	probeCA, probeErr := ssh.NewPublicKey(d.probeCA().Public())
-	if err := errors.Join(caErr, probeErr); err != nil {
-		return nil, fmt.Errorf("the bastion's certificate authority: %w", err)
+	if s.UserCA == nil {
+		return nil, errors.New("the bastion has sent no settings yet")
 	}
 	var hosts strings.Builder
 	hosts.WriteString("# Kept by bastionctl.\n127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n")
 	for _, host := range s.Hosts {
 		fmt.Fprintln(&hosts, host.IP, host.Name)
 	}
-	warnings, err = withProbeUser(s.Roster).Install("/")
-	return warnings, errors.Join(err, unix.Sethostname([]byte(s.Name)), writeFiles(map[string]string{
+	warnings, err = withOwnAccounts(s.Roster, barred).Install("/")
+	return warnings, errors.Join(err, unix.Sethostname([]byte(s.Name)), writeFiles(d.trustFiles()), writeFiles(map[string]string{
 		"/etc/hostname":    s.Name + "\n",
 		"/etc/hosts":       hosts.String(),
 		"/etc/resolv.conf": strings.Join(s.Resolvers, "\n") + "\n",
-		userCAPath:         string(ssh.MarshalAuthorizedKey(ca)) + string(ssh.MarshalAuthorizedKey(probeCA)),
 	}))
+}
+
+// applied is the settings that are in force, and how they fitted the image.
+type applied struct {
+	settings  *wire.Settings
+	barred    []string
+	revision  int64
+	conflicts []string
+	missing   []int
+}
+
+func (a *agent) followSettings(working []int) error {
+	settings := a.wanted.Settings
+	next := applied{settings: &settings, barred: barred(settings.Drained, settings.Roster.Users, working), revision: a.wanted.Revision}
+	if reflect.DeepEqual(a.applied.settings, next.settings) && slices.Equal(a.applied.barred, next.barred) {
+		a.applied.revision = next.revision
+		return nil
+	}
+	// Accounts go before their processes, and the record of both comes last, so
+	// that a failure or a crash between any two has it all done again.
+	old := a.settings
+	a.settings = settings
+	conflicts, err := a.applySettings(next.barred)
+	for _, u := range settings.Disabled {
+		if !slices.ContainsFunc(old.Disabled, func(known accounts.User) bool { return known.UID == u.UID }) {
+			err = errors.Join(err, evict(u))
+		}
+	}
+	if err == nil {
+		err = a.remember(settings)
+	}
+	if err != nil {
+		a.settings.Disabled, a.applied.settings = old.Disabled, nil
+		return err
+	}
+	next.conflicts, next.missing = conflicts, accounts.Missing("/", settings.Roster.Users)
+	a.applied = next
+	return nil
 }

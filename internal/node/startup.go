@@ -209,7 +209,7 @@ func (s *Startup) Furnish(ctx context.Context) error {
 	if err := errors.Join(s.writeIdentity(ctx), systemd.InstallAgent(s.self.Content)); err != nil {
 		return err
 	}
-	_, err := s.applySettings()
+	_, err := s.applySettings(barred(s.settings.Drained, s.settings.Roster.Users, nil))
 	return err
 }
 

@@ -2,8 +2,6 @@ package sshproxy
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"net"
@@ -12,6 +10,8 @@ import (
 	"strings"
 
 	"golang.org/x/crypto/ssh"
+
+	"bastionctl/internal/accounts"
 )
 
 var (
@@ -19,44 +19,73 @@ var (
 	errNoAttempt = errors.New("the client did not try to log in")
 )
 
-// provenLogin is where Permissions.ExtraData keeps the Login.
-type provenLogin struct{}
+// identity is who a client has proven to be.
+type identity struct {
+	login Login
+	grant accounts.Grant
+	audit []any // attributes that name the key
+}
 
-// authenticate shakes hands with a client. After an error, the Login holds
+// identityKey is where Permissions.ExtraData keeps the identity.
+type identityKey struct{}
+
+// authenticate shakes hands with a client. After an error, the identity holds
 // only what is known for the log.
-func (p *proxy) authenticate(ctx context.Context, conn net.Conn) (peer, Login, error) {
-	source, _ := netip.ParseAddrPort(conn.RemoteAddr().String())
-	a := attempt{from: source.Addr().Unmap()}
-	if !p.lobby.enter(a.from) {
-		return peer{}, Login{From: a.from}, errCrowded
-	}
-	defer p.lobby.leave(a.from)
-
+func (p *proxy) authenticate(ctx context.Context, conn net.Conn, from netip.Addr) (peer, identity, error) {
 	ctx, cancel := context.WithTimeout(ctx, p.limits.handshake)
 	defer cancel()
+	leave, err := p.lobby.enter(from, cancel)
+	if err != nil {
+		return peer{}, identity{}, err
+	}
+	defer leave()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 
-	config := p.config
+	a, config := attempt{}, p.config
 	config.AuthLogCallback = a.record
 	config.PublicKeyCallback = func(meta ssh.ConnMetadata, key ssh.PublicKey) (*ssh.Permissions, error) {
-		user, target, _ := strings.Cut(meta.User(), "+")
-		login := Login{User: user, Target: target, Key: key.Marshal(), From: a.from}
-		// The library hands back the Permissions of the key that was proven,
-		// which need not be the last one offered.
-		return &ssh.Permissions{ExtraData: map[any]any{provenLogin{}: login}}, p.gatekeeper.Check(ctx, login)
+		if a.paused {
+			return nil, ErrPaused
+		}
+		permissions, err := p.check(ctx, meta.User(), key, from)
+		if a.paused = errors.Is(err, ErrPaused); a.paused {
+			err = &ssh.BannerError{Err: err, Message: notice(err.Error()) + "\n"}
+		}
+		return permissions, err
 	}
-	client, channels, requests, err := ssh.NewServerConn(quickAck(conn), &config)
+	greeted, offer := greet(conn)
+	config.Ciphers = steer(config.Ciphers, offer)
+	client, channels, requests, err := ssh.NewServerConn(greeted, &config)
 	if err != nil {
-		return peer{}, Login{User: a.user, From: a.from}, a.explain(err)
+		return peer{}, identity{login: Login{User: a.user}}, a.explain(err)
 	}
-	return peer{client, channels, requests}, client.Permissions.ExtraData[provenLogin{}].(Login), nil
+	// These are the Permissions of the key that was proven, which need not be the last one offered.
+	return peer{client.Conn, channels, requests}, client.Permissions.ExtraData[identityKey{}].(identity), nil
+}
+
+func (p *proxy) check(ctx context.Context, name string, key ssh.PublicKey, from netip.Addr) (*ssh.Permissions, error) {
+	user, target, _ := strings.Cut(name, "+")
+	login := Login{User: user, Target: fmt.Sprintf("%.64s", target), Key: key.Marshal(), From: from}
+	grant, err := p.gatekeeper.Check(ctx, login)
+	permissions := &ssh.Permissions{ExtraData: map[any]any{identityKey{}: identity{login, grant, describeKey(key)}}}
+	if grant.NoTouch {
+		permissions.Extensions = map[string]string{"no-touch-required": ""}
+	}
+	return permissions, err
+}
+
+func describeKey(key ssh.PublicKey) []any {
+	if cert, ok := key.(*ssh.Certificate); ok {
+		return []any{"key", ssh.FingerprintSHA256(cert.Key), "certificate", cert.KeyId, "serial", cert.Serial, "authority", ssh.FingerprintSHA256(cert.SignatureKey)}
+	}
+	return []any{"key", ssh.FingerprintSHA256(key)}
 }
 
 // attempt gathers a connection's failures, to be logged as one line.
 type attempt struct {
-	from    netip.Addr
 	user    string
 	tried   bool
+	paused  bool // so that each further key does not wait for the Gatekeeper again
 	reasons []string
 }
 
@@ -82,10 +111,4 @@ func (a *attempt) explain(err error) error {
 		return fmt.Errorf("no key was proven: %w", err)
 	}
 	return errors.New(strings.Join(a.reasons, "; "))
-}
-
-// fingerprint is what `ssh-keygen -l` prints for a key in wire format.
-func fingerprint(key []byte) string {
-	sum := sha256.Sum256(key)
-	return "SHA256:" + base64.RawStdEncoding.EncodeToString(sum[:])
 }

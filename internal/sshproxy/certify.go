@@ -22,6 +22,10 @@ func Certify(ca ssh.Signer, proxyKey []byte, user string, grant accounts.Grant, 
 	if user == "" || user == "root" {
 		return nil, fmt.Errorf("no certificate is given for the user %q; log in as yourself and use sudo", user)
 	}
+	return certify(ca, proxyKey, user, grant, source, now)
+}
+
+func certify(ca ssh.Signer, proxyKey []byte, user string, grant accounts.Grant, source netip.Addr, now time.Time) ([]byte, error) {
 	if !source.IsValid() {
 		return nil, errors.New("a certificate needs the proxy's address")
 	}
@@ -55,14 +59,8 @@ func permissions(grant accounts.Grant, source netip.Addr) ssh.Permissions {
 	if grant.Command != "" {
 		p.CriticalOptions["force-command"] = grant.Command
 	}
-	for extension, granted := range map[string]bool{
-		"permit-pty":              grant.PTY,
-		"permit-port-forwarding":  grant.PortForwarding,
-		"permit-agent-forwarding": grant.AgentForwarding,
-		"permit-X11-forwarding":   grant.X11Forwarding,
-		"permit-user-rc":          grant.UserRC,
-	} {
-		if granted {
+	for extension, granted := range grant.Extensions() {
+		if *granted {
 			p.Extensions[extension] = ""
 		}
 	}

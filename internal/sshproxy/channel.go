@@ -1,6 +1,7 @@
 package sshproxy
 
 import (
+	"errors"
 	"io"
 	"slices"
 	"sync"
@@ -18,10 +19,38 @@ type end struct {
 	requests    <-chan *ssh.Request
 	replying    sync.Mutex // held while this side waits for a reply, which a close must not overtake
 	hasTerminal atomic.Bool
+	greeting    func() string // what to tell this side as its program starts, if anything
 }
 
 func newEnd(channel ssh.Channel, requests <-chan *ssh.Request) *end {
 	return &end{Channel: channel, requests: requests}
+}
+
+// relayChannel opens on the other leg the channel that one leg asks for.
+func (u *upstream) relayChannel(open ssh.NewChannel, details []byte, to peer) {
+	far, farRequests, err := to.OpenChannel(open.ChannelType(), details)
+	if refusal, ok := errors.AsType[*ssh.OpenChannelError](err); ok {
+		_ = open.Reject(refusal.Reason, refusal.Message)
+		return
+	}
+	if err != nil {
+		refuseChannel(open, u.lost().Error())
+		return
+	}
+	near, nearRequests, err := open.Accept()
+	if err != nil {
+		far.Close()
+		ssh.DiscardRequests(farRequests)
+		return
+	}
+	opener, acceptor := newEnd(near, nearRequests), newEnd(far, farRequests)
+	if open.ChannelType() == "session" {
+		u.relaySession(opener, acceptor)
+		return
+	}
+	u.streams.RLock()
+	defer u.streams.RUnlock()
+	relayStream(opener, acceptor)
 }
 
 // relayStream relays a forwarded port, agent or display.
@@ -33,7 +62,8 @@ func relayStream(a, b *end) {
 }
 
 // relaySession relays a shell, a command or a subsystem.
-func (l *link) relaySession(client, node *end) {
+func (u *upstream) relaySession(client, node *end) {
+	client.greeting = u.takeNotice
 	var wg sync.WaitGroup
 	wg.Go(func() {
 		relayOneWay(client, node, startsProgram, func(started <-chan bool) {
@@ -46,8 +76,8 @@ func (l *link) relaySession(client, node *end) {
 		copyData(node, client)
 		// A client may close on EOF, and the library would confirm that at
 		// once. So EOF waits for the exit status, which would else be lost.
-		if !<-exited && !l.nodeAnswers() {
-			fail(client, l.lostMessage(), client.hasTerminal.Load())
+		if !<-exited && !u.answers() {
+			fail(client, u.lost().Error(), client.hasTerminal.Load())
 		}
 	})
 	wg.Wait()
@@ -86,6 +116,11 @@ func relayOneWay(from, to *end, awaited func(request string) bool, send func(see
 func (e *end) forward(req *ssh.Request, to *end) {
 	e.replying.Lock()
 	defer e.replying.Unlock()
+	if e.greeting != nil && startsProgram(req.Type) {
+		if text := e.greeting(); text != "" {
+			tell(e, text, e.hasTerminal.Load())
+		}
+	}
 	ok, _ := to.SendRequest(req.Type, req.WantReply, req.Payload)
 	if req.Type == "pty-req" {
 		e.hasTerminal.Store(true)
@@ -102,8 +137,21 @@ func copyData(from, to ssh.Channel) {
 }
 
 // pour reads on after a failed write, so that the sender is not left blocked.
+// Its buffer grows with the traffic, since most streams carry next to none.
 func pour(from io.Reader, to io.Writer) {
-	if _, err := io.Copy(to, from); err != nil {
-		_, _ = io.Copy(io.Discard, from)
+	const smallest, largest = 256, 256 << 10
+	for buffer := make([]byte, smallest); ; {
+		n, err := from.Read(buffer)
+		if n > 0 {
+			if _, err := to.Write(buffer[:n]); err != nil {
+				to = io.Discard
+			}
+		}
+		if err != nil {
+			return
+		}
+		if n == len(buffer) && n < largest {
+			buffer = make([]byte, 4*n)
+		}
 	}
 }

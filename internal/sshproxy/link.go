@@ -1,110 +1,160 @@
 package sshproxy
 
 import (
+	"context"
 	"errors"
+	"fmt"
+	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/crypto/ssh"
 )
 
-// link relays between a client and its node.
+// link serves a client that has logged in. It is given a node only once it
+// needs one, which the outer connection of ssh -J never does.
 type link struct {
-	client, node peer
-	nodeName     string
-	limits       limits
-	tasks        sync.WaitGroup
+	*proxy
+	identity
+	client peer
+	log    *slog.Logger
+
+	node     func() (*upstream, error) // connects at the first call
+	tasks    sync.WaitGroup
+	channels atomic.Int32 // that the client has open
+	jumps    atomic.Int32 // of those, the ones that need no node
 }
 
 // run returns when both connections are closed and every channel has ended.
-func (l *link) run() {
-	clientGone := make(chan struct{})
-	l.tasks.Go(func() { relayGlobalRequests(l.client, l.node) })
-	l.tasks.Go(func() { relayGlobalRequests(l.node, l.client) })
-	l.tasks.Go(func() { l.watchNode(clientGone) })
-	l.tasks.Go(func() {
-		for open := range l.client.channels {
-			l.tasks.Go(func() { l.relayChannel(open, l.node) })
-		}
-		close(clientGone)
-		l.node.Close()
-	})
-	for open := range l.node.channels {
-		l.tasks.Go(func() { l.relayChannel(open, l.client) })
-	}
-	select {
-	case <-clientGone:
-	case <-time.After(l.limits.linger):
-	}
-	l.client.Close()
-	l.tasks.Wait()
-}
-
-// watchNode hangs up on a node that stops answering.
-func (l *link) watchNode(stop <-chan struct{}) {
-	ticker := time.NewTicker(l.limits.keepalive)
-	defer ticker.Stop()
-	for {
+func (l *link) run(ctx context.Context) {
+	ctx, clientGone := context.WithCancel(ctx)
+	l.node = sync.OnceValues(func() (*upstream, error) { return l.start(ctx) })
+	l.tasks.Go(func() { l.relayClientRequests() })
+	defer l.tasks.Wait()
+	defer clientGone()
+	// ssh -N may ask for nothing for hours, and should hear now if there is no node.
+	for idle := time.After(l.limits.idle); ; idle = nil {
 		select {
-		case <-stop:
-			return
-		case <-ticker.C:
-			if !l.nodeAnswers() {
+		case <-idle:
+			l.tasks.Go(func() { _, _ = l.node() })
+		case open, ok := <-l.client.channels:
+			if !ok {
 				return
 			}
+			if l.channels.Add(1) > l.limits.channels {
+				l.refuse(open, ssh.ResourceShortage, fmt.Errorf("a connection may have %d channels open", l.limits.channels))
+				l.channels.Add(-1)
+				continue
+			}
+			l.tasks.Go(func() {
+				defer l.channels.Add(-1)
+				l.serveChannel(ctx, open)
+			})
 		}
 	}
 }
 
-// nodeAnswers takes any reply for a sign of life. Only closing the connection
-// can end the wait for one.
-func (l *link) nodeAnswers() bool {
-	defer time.AfterFunc(l.limits.silence, func() { l.node.Close() }).Stop()
-	_, _, err := l.node.SendRequest("keepalive@openssh.com", true, nil)
-	return err == nil
+// start connects to a node, and serves it until ctx ends.
+func (l *link) start(ctx context.Context) (*upstream, error) {
+	node, err := l.connect(ctx, l.login)
+	if err != nil {
+		l.log.Info("login refused", "target", l.login.Target, "reason", err)
+		l.tasks.Go(func() { l.hangUp(ctx, err) })
+		return nil, err
+	}
+	l.log.Info("login", "target", l.login.Target, "node", node.name)
+	l.tasks.Go(func() { node.watch(ctx) })
+	l.tasks.Go(func() {
+		for req := range node.requests {
+			relayRequest(req, l.client)
+		}
+	})
+	l.tasks.Go(func() {
+		for open := range node.channels {
+			l.tasks.Go(func() { l.serveNodeChannel(open, node) })
+		}
+		l.hangUp(ctx, node.lost())
+	})
+	return node, nil
 }
 
-func relayGlobalRequests(from, to peer) {
-	for req := range from.requests {
+// hangUp gives sessions time to show the reason, and jumps time to end.
+func (l *link) hangUp(ctx context.Context, reason error) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(l.limits.linger):
+		}
+		if l.jumps.Load() == 0 {
+			disconnect(l.client.Conn, reason.Error())
+			return
+		}
+	}
+}
+
+func (l *link) relayClientRequests() {
+	for req := range l.client.requests {
 		switch req.Type {
-		case "hostkeys-00@openssh.com", "hostkeys-prove-00@openssh.com":
-			// The client would file the node's keys under the bastion's name.
+		case "keepalive@openssh.com", // any reply will do, and we watch the node ourselves
+			"no-more-sessions@openssh.com",  // it could overtake the session that it follows
+			"hostkeys-prove-00@openssh.com": // the client knows only our keys
 			_ = req.Reply(false, nil)
-		case "no-more-sessions@openssh.com":
-			// It could overtake the session that it follows.
+			continue
+		}
+		if !l.mayRequest(req) {
 			_ = req.Reply(false, nil)
-		default:
-			ok, reply, _ := to.SendRequest(req.Type, req.WantReply, req.Payload)
-			_ = req.Reply(ok, reply)
+		} else if node, err := l.node(); err != nil {
+			_ = req.Reply(false, nil)
+		} else {
+			relayRequest(req, node.peer)
 		}
 	}
 }
 
-// relayChannel opens on the other leg the channel that one leg asks for.
-func (l *link) relayChannel(open ssh.NewChannel, to peer) {
-	far, farRequests, err := to.OpenChannel(open.ChannelType(), open.ExtraData())
-	if refusal, ok := errors.AsType[*ssh.OpenChannelError](err); ok {
-		_ = open.Reject(refusal.Reason, refusal.Message)
+func relayRequest(req *ssh.Request, to peer) {
+	if req.Type == "hostkeys-00@openssh.com" {
+		_ = req.Reply(false, nil) // the client would file the node's keys under the bastion's name
 		return
 	}
-	if err != nil {
-		refuseChannel(open, l.lostMessage())
-		return
-	}
-	near, nearRequests, err := open.Accept()
-	if err != nil {
-		far.Close()
-		ssh.DiscardRequests(farRequests)
-		return
-	}
-	opener, acceptor := newEnd(near, nearRequests), newEnd(far, farRequests)
-	if open.ChannelType() == "session" {
-		l.relaySession(opener, acceptor)
-	} else {
-		relayStream(opener, acceptor)
-	}
+	ok, reply, _ := to.SendRequest(req.Type, req.WantReply, req.Payload)
+	_ = req.Reply(ok, reply)
 }
 
-func (l *link) lostMessage() string {
-	return "lost the connection to " + l.nodeName + "; log in again"
+func (l *link) serveChannel(ctx context.Context, open ssh.NewChannel) {
+	details, jumpTo, err := l.vet(ctx, open)
+	if err != nil {
+		code := ssh.Prohibited
+		if errors.Is(err, errNoAddress) {
+			code = ssh.ConnectionFailed
+		}
+		l.refuse(open, code, err)
+		return
+	}
+	if jumpTo != "" {
+		l.jump(ctx, open, jumpTo)
+		return
+	}
+	node, err := l.node()
+	if err != nil {
+		refuseChannel(open, err.Error())
+		return
+	}
+	node.relayChannel(open, details, node.peer)
+}
+
+// serveNodeChannel relays a use of the client's -R, agent or display.
+func (l *link) serveNodeChannel(open ssh.NewChannel, node *upstream) {
+	if open.ChannelType() == "session" {
+		l.refuse(open, ssh.Prohibited, errors.New("a node may not start a session"))
+		return
+	}
+	l.log.Info("forward", "kind", open.ChannelType())
+	node.relayChannel(open, open.ExtraData(), l.client)
+}
+
+func (l *link) refuse(open ssh.NewChannel, code ssh.RejectionReason, reason error) {
+	l.log.Info("forward refused", "kind", fmt.Sprintf("%.64s", open.ChannelType()), "reason", reason)
+	_ = open.Reject(code, notice(reason.Error()))
 }

@@ -25,10 +25,27 @@ func TestLoginWithManyKeysIsOneLogLine(t *testing.T) {
 		flags += fmt.Sprint(" -i wrong", i)
 	}
 	r.expect("ssh"+flags+" ada+a100@b id -un", result{stdout: "ada\n"})
-	_, line, _ := strings.Cut(r.log.String(), "msg=")
-	if want := "login user=ada from=127.0.0.1 target=a100 key=" + ssh.FingerprintSHA256(r.userKey.PublicKey()) + " node=gpu01\n"; line != want {
-		t.Errorf("got %q, want %q", line, want)
+	r.log.await(t, "logout")
+	_, rest, _ := strings.Cut(r.log.String(), "msg=")
+	want := "login user=ada from=127.0.0.1 key=" + ssh.FingerprintSHA256(r.userKey.PublicKey()) + " target=a100 node=gpu01\n"
+	if !strings.HasPrefix(rest, want) || strings.Count(rest, "\n") != 2 {
+		t.Errorf("got %q, want %q and the logout", rest, want)
 	}
+}
+
+func TestAPauseIsNotTakenForAWrongKey(t *testing.T) {
+	r := newRig(t, func(r *rig) { r.checkErr = ErrPaused })
+	r.expect("ssh -o LogLevel=INFO b true 2>&1 | grep -c 'bastion: logins are paused'", result{stdout: "1\n"})
+}
+
+func TestASilentNodeIsPassedOverAndTheNoticeComesOnce(t *testing.T) {
+	r := newRig(t, func(r *rig) { r.dead, r.route.Notice = netip.MustParseAddrPort("127.0.0.1:1"), "you moved" })
+	r.expect("ssh -fNM -S master b 2>/dev/null >&2; ssh -S master b echo one; ssh -S master b echo two; ssh -qS master -O exit b", result{"one\ntwo\n", "bastion: you moved\n", 0})
+}
+
+func TestAClientWithNoSessionIsToldWhy(t *testing.T) {
+	r := newRig(t, func(r *rig) { r.admitErr = errors.New("no node is up") })
+	r.expectFailure("ssh -N -L 7001:localhost:80 b", "bastion: no node is up")
 }
 
 func TestAWrongKeyIsRefused(t *testing.T) {
@@ -103,13 +120,17 @@ func TestWaitingConnectionsAreLimited(t *testing.T) {
 	}
 }
 
-func TestLobby(t *testing.T) {
-	l := newLobby(2, 1)
-	enter := func(addr string) bool { return l.enter(netip.MustParseAddr(addr)) }
-	got := []bool{enter("2001:db8::1"), enter("2001:db8::2"), enter("192.0.2.1"), enter("192.0.2.2")}
-	l.leave(netip.MustParseAddr("192.0.2.1"))
-	if got = append(got, enter("192.0.2.1")); fmt.Sprint(got) != "[true false true false true]" {
-		t.Errorf("got %v", got)
+func TestAFullLobbyEvictsFromTheBusiestSource(t *testing.T) {
+	l := newLobby(3, 2)
+	var story []string
+	for _, addr := range []string{"192.0.2.1", "2001:db8::1", "2001:db8::2", "2001:db8::3", "192.0.2.2"} {
+		_, err := l.enter(netip.MustParseAddr(addr), func() { story = append(story, "evicted "+addr) })
+		if err != nil {
+			story = append(story, "refused "+addr)
+		}
+	}
+	if got := strings.Join(story, ", "); got != "refused 2001:db8::3, evicted 2001:db8::1" || l.total != 3 {
+		t.Errorf("got %s, with %d waiting", got, l.total)
 	}
 }
 

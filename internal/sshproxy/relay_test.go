@@ -45,10 +45,14 @@ func TestExitCodesInParallel(t *testing.T) {
 	wg.Wait()
 }
 
-func (r *rig) dial() *ssh.Client {
-	client, err := ssh.Dial("tcp", r.address, &ssh.ClientConfig{
+func (r *rig) clientConfig() *ssh.ClientConfig {
+	return &ssh.ClientConfig{
 		User: "ada", Auth: []ssh.AuthMethod{ssh.PublicKeys(r.userKey)}, HostKeyCallback: ssh.FixedHostKey(r.server.HostKeys[0].PublicKey()),
-	})
+	}
+}
+
+func (r *rig) dial() *ssh.Client {
+	client, err := ssh.Dial("tcp", r.address, r.clientConfig())
 	check(r.t, err)
 	r.t.Cleanup(func() { client.Close() })
 	return client
@@ -195,7 +199,14 @@ func TestAVanishedNodeEndsTheSession(t *testing.T) {
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	check(t, cmd.Start())
 	stdout.await(t, "ready")
+	var tunnelSaid transcript
+	tunnel := r.command("ssh -v -N -R 7004:localhost:1 b")
+	tunnel.Stderr = &tunnelSaid
+	check(t, tunnel.Start())
+	tunnelSaid.await(t, "remote forward success")
 	cut.Store(true)
+	_ = tunnel.Wait()
+	tunnelSaid.await(t, "bastion: lost the connection to gpu01")
 	_ = cmd.Wait()
 	got := result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
 	if want := (result{"ready\n", "bastion: lost the connection to gpu01; log in again\n", 255}); got != want {

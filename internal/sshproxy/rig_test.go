@@ -37,10 +37,11 @@ type rig struct {
 	stop    func() // ends Serve and waits for it
 
 	// An option of newRig may change these.
-	server   Server
-	route    Route
-	grant    accounts.Grant
-	admitErr error
+	server             Server
+	route              Route
+	grant              accounts.Grant
+	checkErr, admitErr error
+	dead               netip.AddrPort // of a node that is picked first, if set
 }
 
 func newRig(t *testing.T, options ...func(*rig)) *rig {
@@ -78,15 +79,25 @@ LogLevel ERROR
 	return r
 }
 
-func (r *rig) Check(_ context.Context, login Login) error {
+func (r *rig) Check(_ context.Context, login Login) (accounts.Grant, error) {
 	if login.User != "ada" || !bytes.Equal(login.Key, r.userKey.PublicKey().Marshal()) {
-		return accounts.ErrUnknownKey
+		return accounts.Grant{}, accounts.ErrUnknownKey
 	}
-	return nil
+	return r.grant, r.checkErr
+}
+
+func (r *rig) Network(context.Context) Network { return network }
+
+var network = Network{
+	Bastion: netip.MustParseAddr("10.20.0.1"), Nodes: map[string]netip.Addr{"gpu01": netip.MustParseAddr("10.20.0.11")},
+	Private: []netip.Prefix{netip.MustParsePrefix("10.20.0.0/24")},
 }
 
 func (r *rig) Admit(_ context.Context, login Login, proxyKey []byte) (route Route, err error) {
 	route = r.route
+	if r.dead.IsValid() && login.Silent != "dead" {
+		route.Node, route.Address = "dead", r.dead
+	}
 	route.Certificate, err = Certify(r.ca, proxyKey, login.User, r.grant, netip.MustParseAddr("127.0.0.1"), time.Now())
 	return route, errors.Join(err, r.admitErr)
 }

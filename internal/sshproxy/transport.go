@@ -3,17 +3,17 @@ package sshproxy
 import (
 	"errors"
 	"fmt"
-	"net"
 	"slices"
-	"syscall"
 
 	"golang.org/x/crypto/ssh"
-	"golang.org/x/sys/unix"
 )
 
 // version starts with "OpenSSH" because OpenSSH sends eow@openssh.com only to
 // such peers, and without it `ssh bastion yes | head` would never end.
-const version = "SSH-2.0-OpenSSH_relay bastionctl"
+const (
+	version     = "SSH-2.0-OpenSSH_relay bastionctl"
+	versionLine = version + "\r\n"
+)
 
 // algorithms are those of both legs: the library's sound ones, less SHA-1.
 func algorithms() ssh.Config {
@@ -54,30 +54,4 @@ func withoutSHA1(key ssh.Signer) (ssh.Signer, error) {
 		return nil, errors.New("it can sign only with SHA-1")
 	}
 	return ssh.NewSignerWithAlgorithms(signer, []string{ssh.KeyAlgoRSASHA512, ssh.KeyAlgoRSASHA256})
-}
-
-// quickAck makes conn acknowledge at once. OpenSSH leaves Nagle's algorithm on
-// while it logs in, so each delayed ACK would stall it for 40 ms.
-func quickAck(conn net.Conn) net.Conn {
-	tcp, ok := conn.(*net.TCPConn)
-	if !ok {
-		return conn
-	}
-	raw, err := tcp.SyscallConn()
-	if err != nil {
-		return conn
-	}
-	return quickAckConn{conn, raw}
-}
-
-type quickAckConn struct {
-	net.Conn
-	raw syscall.RawConn
-}
-
-// Read sets the option again each time, because the kernel keeps clearing it.
-func (c quickAckConn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	_ = c.raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_QUICKACK, 1) })
-	return n, err
 }

@@ -10,6 +10,7 @@ import (
 
 	"bastionctl/images"
 	"bastionctl/internal/accounts"
+	"bastionctl/internal/gpu"
 	"bastionctl/nfs"
 )
 
@@ -46,8 +47,9 @@ type Order struct {
 // Wanted is what the bastion wants of a node.
 type Wanted struct {
 	Order    Order    `json:"order,omitzero"` // zero unless one is open
-	Drained  bool     `json:"drained"`        // logins have stopped: restart into the order
+	Restart  bool     `json:"restart"`        // logins have stopped: restart into the order
 	Settings Settings `json:"settings"`
+	Revision int64    `json:"revision"` // of the settings
 }
 
 // Settings make a node part of the cluster, whatever image it runs.
@@ -58,12 +60,15 @@ type Settings struct {
 	Mounts    []nfs.Mount       `json:"mounts"`
 	UserCA    ed25519.PublicKey `json:"user_ca"`
 	Roster    accounts.Roster   `json:"roster"`
+	Disabled  []accounts.User   `json:"disabled"` // whose processes are to end
+	Drained   bool              `json:"drained"`  // only admins and those with work here may log in
 }
 
-// Host is a line of /etc/hosts.
+// Host is a line of /etc/hosts, and for a node also one of ssh_known_hosts.
 type Host struct {
-	Name string     `json:"name"`
-	IP   netip.Addr `json:"ip"`
+	Name string            `json:"name"`
+	IP   netip.Addr        `json:"ip"`
+	Key  ed25519.PublicKey `json:"key,omitempty"`
 }
 
 // Stage is what a node is doing.
@@ -89,7 +94,13 @@ type Report struct {
 	Failure  Failure  `json:"failure,omitzero"`
 	Problems []string `json:"problems"` // why it cannot take logins
 	Warnings []string `json:"warnings"`
-	Users    []int    `json:"users"` // uids with processes
+
+	Revision int64     `json:"revision"` // of the settings that are in force
+	Users    []int     `json:"users"`    // uids with work here
+	Missing  []int     `json:"missing"`  // uids that collide with the image's, and so have no account
+	GPUs     gpu.Count `json:"gpus"`
+	CPUs     int       `json:"cpus"`
+	Load     float64   `json:"load"` // the one-minute average
 }
 
 // Boot tells one start of a node from the next.

@@ -20,9 +20,10 @@ import (
 
 var benchmarks = map[string]func(rig.Script) []result{"ssh": benchSSH, "reimage": benchReimage}
 
-// result compares two times, in seconds. Its ratio is how many times faster we are.
+// result compares two costs. Its ratio is how many times less ours is.
 type result struct {
 	Name   string  `json:"name"`
+	Unit   string  `json:"unit"`
 	Ours   float64 `json:"ours"`
 	Peer   float64 `json:"peer"`
 	Ratio  float64 `json:"ratio"`
@@ -30,8 +31,8 @@ type result struct {
 	Met    bool    `json:"met"`
 }
 
-func compare(name string, ours, peer, target float64) result {
-	return result{name, ours, peer, peer / ours, target, peer/ours >= target}
+func compare(name, unit string, ours, peer, target float64) result {
+	return result{name, unit, ours, peer, peer / ours, target, peer/ours >= target}
 }
 
 // medians runs the contestants in turn, so that a busy moment hurts all alike.
@@ -90,7 +91,7 @@ func printTable(out io.Writer, results []result) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(w, "NAME\tOURS\tPEER\tRATIO\tTARGET\tMET")
 	for _, r := range results {
-		fmt.Fprintf(w, "%s\t%.3f s\t%.3f s\t%.2f\t%.2f\t%v\n", r.Name, r.Ours, r.Peer, r.Ratio, r.Target, r.Met)
+		fmt.Fprintf(w, "%s\t%.4g %s\t%.4g %s\t%.2f\t%.2f\t%v\n", r.Name, r.Ours, r.Unit, r.Peer, r.Unit, r.Ratio, r.Target, r.Met)
 	}
 	return w.Flush()
 }
@@ -99,9 +100,13 @@ func printTable(out io.Writer, results []result) error {
 // that entering the lab's machine does not count.
 func timed(s rig.Script, on rig.Shell, line string) func() float64 {
 	return func() float64 {
-		var seconds float64
-		_, err := fmt.Sscan(s.Do(on, "set -o pipefail; TIMEFORMAT=%R; time { "+line+"; } >/dev/null"), &seconds)
-		s.Must(err)
-		return seconds
+		return number(s, on, "set -o pipefail; TIMEFORMAT=%R; time { "+line+"; } >/dev/null")
 	}
+}
+
+// number returns what a command line prints.
+func number(s rig.Script, on rig.Shell, line string) (n float64) {
+	_, err := fmt.Sscan(s.Do(on, line), &n)
+	s.Must(err)
+	return n
 }

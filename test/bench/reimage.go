@@ -35,7 +35,7 @@ func benchReimage(s rig.Script) []result {
 		return timed(s, n.Root(), fmt.Sprintf("cd /var/lib/bastion; curl -sSf http://bastion/%s.zst | /home/zstd -dq -o %[1]s && sync %[1]s", image))()
 	}
 	return []result{
-		compare("whole image, beside curl", ours("v1"), peer("v1"), 1/1.15),
-		compare("one file added, beside curl", ours("v2"), peer("v2"), 2),
+		compare("whole image, beside curl", "s", ours("v1"), peer("v1"), 1/1.15),
+		compare("one file added, beside curl", "s", ours("v2"), peer("v2"), 2),
 	}
 }

@@ -17,14 +17,21 @@ import (
 	"bastionctl/internal/run"
 )
 
-// The bastion's own needs, and the tools with which tests probe it.
+// What tests run on a light node, beyond the stock image.
+var lightRecipe = images.Recipe{Packages: []string{"git", "python3", "x11-utils", "netcat-openbsd"}}
+
+// The bastion's own needs, the tools with which tests probe it, and SSH clients.
 var bastionRecipe = images.Recipe{
-	Packages: []string{"nfs-kernel-server", "nftables", "ipxe", "netcat-openbsd", "atftp", "isc-dhcp-client", "nginx-light", "zstd"},
+	Packages: []string{
+		"nfs-kernel-server", "nftables", "ipxe", "atftp", "isc-dhcp-client", "nginx-light", "zstd",
+		"putty-tools", "dropbear-bin", "python3-paramiko", "ansible-core", "sshfs", "xvfb", "openssh-tests",
+	},
 	Commands: []string{script("bastion-setup"), "systemctl disable nginx"},
 }
 
 // cache is the directory of what takes minutes to make: the stock image as
-// debian.tar and debian/, and the bastion's system as bastion/ and bastion.img.
+// debian.tar, a light node's system as light/, and the bastion's as bastion/
+// and bastion.img. Each adds to the one before.
 type cache string
 
 func (c cache) path(name string) string { return filepath.Join(string(c), name) }
@@ -35,7 +42,7 @@ func openCache(ctx context.Context, bastionctl string, out io.Writer) (cache, er
 	if err != nil {
 		return "", err
 	}
-	recipes := sha256.Sum256(fmt.Append(nil, images.StockRecipe, bastionRecipe))
+	recipes := sha256.Sum256(fmt.Append(nil, images.StockRecipe, lightRecipe, bastionRecipe))
 	c := cache(filepath.Join(base, "bastionctl", fmt.Sprintf("lab-%x", recipes[:6])))
 	if err := os.MkdirAll(string(c), 0o700); err != nil {
 		return "", err
@@ -74,8 +81,13 @@ func (c cache) fill(ctx context.Context, bastionctl string, out io.Writer) error
 	if err := sh(`exec "$0" image build --output debian.tar`); err != nil {
 		return err
 	}
-	if err := sh(`rm -rf debian bastion bastion.img; mkdir debian
-		tar -C debian -xf debian.tar --numeric-owner --xattrs --xattrs-include='*'; cp -a debian bastion`); err != nil {
+	if err := sh(`rm -rf light bastion bastion.img; mkdir light; tar -C light -xf debian.tar --numeric-owner --xattrs --xattrs-include='*'`); err != nil {
+		return err
+	}
+	if err := images.Extend(ctx, lightRecipe, c.path("light"), log); err != nil {
+		return err
+	}
+	if err := sh(`cp -a light bastion`); err != nil {
 		return err
 	}
 	if err := images.Extend(ctx, bastionRecipe, c.path("bastion"), log); err != nil {

@@ -182,7 +182,7 @@ func (l *Lab) ShareImage(ctx context.Context, name string, files map[string][]by
 
 // StockKernel returns the name and content of the stock image's kernel.
 func (l *Lab) StockKernel() (name string, content []byte, err error) {
-	link, linkErr := os.Readlink(l.cache.path("debian/vmlinuz"))
-	content, err = os.ReadFile(l.cache.path("debian/vmlinuz"))
+	link, linkErr := os.Readlink(l.cache.path("light/vmlinuz"))
+	content, err = os.ReadFile(l.cache.path("light/vmlinuz"))
 	return link, content, errors.Join(linkErr, err)
 }

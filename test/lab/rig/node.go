@@ -129,13 +129,13 @@ func (n *Node) startVM() (*exec.Cmd, error) {
 	return n.box.start(n.lab.path(n.Name+".log"), argv...)
 }
 
-// startLight runs the stock image's tree, fresh at each boot, with a directory for a disk.
+// startLight runs the cache's tree, fresh at each boot, with a directory for a disk.
 func (n *Node) startLight() (cmd *exec.Cmd, err error) {
 	l := n.lab
 	if err := errors.Join(os.RemoveAll(l.path(n.Name)), os.MkdirAll(n.Disk(), 0o700)); err != nil {
 		return nil, err
 	}
-	if n.box, err = newBox(nil, l.cache.path("debian"), l.path(n.Name), n.Disk(), "/var/lib/bastion", l.path("homes"), "/nfs", l.Share(""), "/mnt"); err != nil {
+	if n.box, err = newBox(nil, l.cache.path("light"), l.path(n.Name), n.Disk(), "/var/lib/bastion", l.path("homes"), "/nfs", l.Share(""), "/mnt"); err != nil {
 		return nil, err
 	}
 	if err := errors.Join(

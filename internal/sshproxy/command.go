@@ -1,0 +1,56 @@
+package sshproxy
+
+import (
+	"context"
+	"crypto/ed25519"
+	"errors"
+	"io"
+	"net/netip"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"bastionctl/internal/accounts"
+)
+
+// Command is a line to run on a node, by the way that the proxy takes. It is
+// for whoever holds an authority's key, so it may be root's.
+type Command struct {
+	Authority      ed25519.PrivateKey
+	From           netip.Addr
+	To             netip.AddrPort
+	HostKey        ed25519.PublicKey
+	User, Line     string
+	Stdout, Stderr io.Writer
+}
+
+// Run returns an *ssh.ExitError if the command fails. When ctx ends, the
+// command and its process group are killed.
+func (c Command) Run(ctx context.Context) error {
+	key, keyErr := ssh.NewSignerFromKey(c.Authority)
+	hostKey, hostErr := ssh.NewPublicKey(c.HostKey)
+	if err := errors.Join(keyErr, hostErr); err != nil {
+		return err
+	}
+	certificate, err := certify(key, key.PublicKey().Marshal(), c.User, accounts.Grant{}, c.From, time.Now())
+	if err != nil {
+		return err
+	}
+	node, err := dial(ctx, c.User, Route{Address: c.To, HostKey: hostKey.Marshal(), Certificate: certificate}, key)
+	if err != nil {
+		return err
+	}
+	defer node.Close()
+	// The delay is for the signal below to get there.
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, func() { node.Close() }) })()
+	session, err := ssh.NewClient(node.Conn, node.channels, node.requests).NewSession()
+	if err != nil {
+		return err
+	}
+	session.Stdout, session.Stderr = c.Stdout, c.Stderr
+	if err := session.Start(c.Line); err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { _ = session.Signal(ssh.SIGKILL) })()
+	return session.Wait()
+}

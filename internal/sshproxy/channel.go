@@ -139,7 +139,7 @@ func copyData(from, to ssh.Channel) {
 // pour reads on after a failed write, so that the sender is not left blocked.
 // Its buffer grows with the traffic, since most streams carry next to none.
 func pour(from io.Reader, to io.Writer) {
-	const smallest, largest = 256, 256 << 10
+	const smallest, bulk, largest = 256, 32 << 10, 256 << 10
 	for buffer := make([]byte, smallest); ; {
 		n, err := from.Read(buffer)
 		if n > 0 {
@@ -152,6 +152,9 @@ func pour(from io.Reader, to io.Writer) {
 		}
 		if n == len(buffer) && n < largest {
 			buffer = make([]byte, 4*n)
+		}
+		if n >= bulk {
+			relaxCollector()
 		}
 	}
 }

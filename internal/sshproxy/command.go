@@ -24,6 +24,11 @@ type Command struct {
 	Stdout, Stderr io.Writer
 }
 
+// deadMansSwitch kills the shell's process group if its input ends while the
+// shell still runs. sshd would not: it takes no signal request for root, and
+// leaves a command running when the connection breaks.
+const deadMansSwitch = "exec 3<&0 </dev/null; ( (read -r _ <&3; kill -0 $$ && kill -KILL 0) >/dev/null 2>&1 & ); exec 3<&-\n"
+
 // Run returns an *ssh.ExitError if the command fails. When ctx ends, the
 // command and its process group are killed.
 func (c Command) Run(ctx context.Context) error {
@@ -41,16 +46,20 @@ func (c Command) Run(ctx context.Context) error {
 		return err
 	}
 	defer node.Close()
-	// The delay is for the signal below to get there.
+	// The delay is for the last output to arrive.
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, func() { node.Close() }) })()
 	session, err := ssh.NewClient(node.Conn, node.channels, node.requests).NewSession()
 	if err != nil {
 		return err
 	}
 	session.Stdout, session.Stderr = c.Stdout, c.Stderr
-	if err := session.Start(c.Line); err != nil {
+	input, err := session.StdinPipe()
+	if err != nil {
 		return err
 	}
-	defer context.AfterFunc(ctx, func() { _ = session.Signal(ssh.SIGKILL) })()
+	if err := session.Start(deadMansSwitch + c.Line); err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { input.Close() })()
 	return session.Wait()
 }

@@ -34,10 +34,11 @@ func benchSSH(s rig.Script) []result {
 	s.Do(s.Admin, "kill $(pgrep -fx 'bastionctl proxy')")
 	s.Eventually(s.Outside, ours+"true")
 	peerMemory := idleMemory(s, jump, "sshd", 200)
-	ourMemory := idleMemory(s, ours, "exe", 2000)
+	ourMemory, crowdedMemory := idleMemory(s, ours, "exe", 200), idleMemory(s, ours, "exe", 1800)
 	results = append(results,
-		compare("memory for each of 2,000 idle sessions, beside ssh -J", "KiB", ourMemory, peerMemory, 10),
-		compare("slow keystroke beside a copy and those sessions, beside ssh -J", "ms", typing(s, ours), typing(s, jump), 1),
+		compare("memory for each of 200 idle sessions, beside ssh -J", "KiB", ourMemory, peerMemory, 10),
+		compare("the same, from there to 2,000", "KiB", crowdedMemory, peerMemory, 10),
+		compare("slow keystroke during a copy, with those open, beside ssh -J", "ms", typing(s, ours), typing(s, jump), 0.25),
 	)
 	s.Check(sessions(s) == 2200, "every idle session to be open still")
 	return results

@@ -36,7 +36,6 @@ func TestOnlyClusterUsersWithTheirOwnKeyReachANode(t *testing.T) {
 func TestAnAdminsKeysLieOutsideTheShare(t *testing.T) {
 	s := newCluster(t)
 	s.Do(s.Admin, "bastionctl user add ops --key .ssh/authorized_keys")
-	s.Eventually(s.Outside, "ssh ops+gpu01@bastion true")
 	s.Do(s.Outside, "ssh ops+gpu01@bastion sudo -n id", "uid=0")
 	// What root on a node can do: put a key in the admin's cluster home.
 	s.Do(s.Outside, "ssh ops+gpu01@bastion 'mkdir -p .ssh; cat >.ssh/authorized_keys' <~/.ssh/id_ed25519.pub")

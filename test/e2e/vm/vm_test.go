@@ -22,12 +22,16 @@ func TestCluster(t *testing.T) {
 		{"the main job", demo.Run},
 		{"root on a node is not root on the bastion", rootIsSquashed},
 		{"nodes differ in identity", identities},
+		{"logins under systemd", logins},
+		{"a runaway job spares sshd and the agent", runaway},
+		{"an upgrade drops no session", upgrade},
 		{"a node starts from disk with the daemon away", daemonAway},
 		{"init changes kernel by kexec", orderWhileOff},
 		{"an image that cannot start is given up", brokenImage},
 		{"a disk with data is written only when named", usedDisk},
 		{"the bastion survives a power cut", bastionPowerCut},
 		{"uninstall gives sshd its port back", uninstall},
+		{"a spare port first, and a socket-activated sshd", socketActivation},
 	} {
 		if !t.Run(step.name, func(t *testing.T) { step.run(s.In(t)) }) {
 			return
@@ -140,7 +144,11 @@ func bastionPowerCut(s rig.Script) {
 
 func uninstall(s rig.Script) {
 	s.Exits(1, s.Admin, "SSH_CONNECTION='a 1 b 22' bastionctl confirm", "not a login on port 2222")
-	s.Do(s.Admin, "bastionctl uninstall --yes")
+	session := s.Begin(s.Outside, "ssh demo@bastion 'touch doomed; sleep 1h'")
+	s.Eventually(s.Admin, "test -e ~demo/doomed")
+	s.Do(s.Admin, "systemctl restart bastion-ssh; bastionctl uninstall --yes")
+	_, status := session()
+	s.Check(status == 255, "the session to be ended")
 	s.Eventually(s.Outside, "ssh ops@bastion true")
 	s.Exits(255, s.Outside, "ssh demo@bastion true", "Permission denied")
 	s.Check(s.Do(s.Admin, "nft list tables; exportfs; ls /etc/systemd/system | grep bastion; cat ~demo/note") == "written on gpu01\n", "nothing to be left but the data")

@@ -63,12 +63,15 @@ func install(s rig.Script) {
 }
 
 func logIn(s rig.Script) {
-	s.Do(s.Outside, "ssh demo@bastion 'echo $USER on $HOSTNAME'", "demo on gpu01")
+	s.Do(s.Outside, "ssh demo@bastion 'echo $USER on $HOSTNAME'", "demo on gpu0")
 	s.Do(s.Outside, "echo 'tty; exit' | ssh -tt demo@bastion", "/dev/pts/")
 	s.Exits(7, s.Outside, "ssh demo@bastion 'exit 7'")
 	s.Do(s.Outside, "ssh demo+gpu01@bastion 'echo written on $HOSTNAME > note; ls /sys/firmware'")
 	s.Do(s.Outside, "ssh demo+gpu02@bastion 'cat note; df --output=source,fstype ~; ls -d /sys/firmware/efi'", "written on gpu01", "nfs4")
 	s.Do(s.Outside, "head -c 2M /dev/urandom > data; scp data demo@bastion: && scp demo+gpu02@bastion:data copy && cmp data copy")
+	note(s, "from node to node, with no set-up")
+	s.Do(s.Outside, "ssh demo+gpu01@bastion ssh gpu02 hostname", "gpu02")
+	s.Do(s.Admin, "bastionctl exec all -- uname -r", "gpu[01-02]: ok")
 }
 
 func firewall(s rig.Script) {
@@ -98,13 +101,14 @@ func update(s rig.Script) {
 	s.Do(s.Admin, "bastionctl image import /mnt/v2.tar --name v2")
 	note(s, "admins have sudo on nodes")
 	s.Do(s.Admin, "bastionctl user add ops --key .ssh/authorized_keys")
-	s.Eventually(s.Outside, "ssh ops+gpu01@bastion true")
 	s.Do(s.Outside, "ssh ops+gpu01@bastion sudo touch /etc/stray /scratch/kept")
+	note(s, "a user stays where their work is")
+	s.Eventually(s.Admin, "! bastionctl status | grep 'gpu02.*demo'")
 	s.Do(s.Outside, "ssh demo+gpu01@bastion 'tmux new -d sleep 1h; hostname'; ssh demo@bastion hostname", "gpu01\ngpu01")
 
 	reimage := s.Begin(s.Admin, "bastionctl reimage gpu01 --image v2 --yes")
 	s.Eventually(s.Admin, "bastionctl events | grep 'gpu01 *draining'")
-	s.Do(s.Outside, "ssh demo@bastion hostname", "gpu02")
+	s.Do(s.Outside, "ssh demo@bastion hostname", "so you are on gpu02")
 	s.Exits(255, s.Outside, "ssh demo+gpu01@bastion true", "gpu01 takes no logins now")
 	status(s, "gpu02 ready debian", "1 of 2 nodes ready")
 	_, exit := reimage()

@@ -14,13 +14,14 @@ const DirectPort = 2200
 func (s Script) Direct() Shell {
 	s.Helper()
 	s = s.Quiet()
+	const hostKey = "cut -d' ' -f1,2 /etc/ssh/ssh_host_ed25519_key.pub"
 	node, ip := s.Nodes[0].Root(), s.Node("gpu01").IP.String()
 	s.Do(node, fmt.Sprintf("/usr/sbin/sshd -p %d -o AuthorizedKeysFile=.ssh/authorized_keys -o PidFile=none", DirectPort))
 	inside, err := s.Stranger("inside", "52:54:00:00:99:99")
 	s.Must(err)
 	inside.Prompt = "direct$"
 	s.Do(inside, "ip address add 10.20.0.99/22 dev eth0")
-	nodeKey := s.Do(node, "cat /etc/ssh/ssh_host_ed25519_key.pub")
+	nodeKey := s.Do(node, hostKey)
 	aim := func(client Shell, host string, port int, key string) {
 		s.Do(client, fmt.Sprintf(`cd; echo %s target >>/etc/hosts; printf 'Host target\nUser demo\nPort %d\nHostKeyAlias target\n' >>.ssh/config
 			echo 'target %s' >>.ssh/known_hosts; echo '[%s]:%d %s' >>.ssh/known_hosts
@@ -28,6 +29,6 @@ func (s Script) Direct() Shell {
 		s.Eventually(client, "ssh target true")
 	}
 	aim(inside, ip, DirectPort, nodeKey)
-	aim(s.Outside, BastionWAN, 22, s.Do(s.Admin, "cat /etc/ssh/ssh_host_ed25519_key.pub"))
+	aim(s.Outside, BastionWAN, 22, s.Do(s.Admin, hostKey))
 	return inside
 }

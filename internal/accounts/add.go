@@ -173,11 +173,7 @@ func furnish(u User, keys []authorizedKey, homes string) error {
 	if err := EnsureHome(u, homes); err != nil {
 		return err
 	}
-	// An account from a directory service may never have had a home here.
-	if !exists(u.Home) && !u.Admin {
-		u = u.at(homes)
-	}
-	if err := asOwner(u, func() error { return appendKeys(u, keys) }); err != nil {
+	if err := asOwner(u, func() error { return appendKeys(u.keyHolder(homes), keys) }); err != nil {
 		return fmt.Errorf("saving the keys of %s: %w", u.Name, err)
 	}
 	return nil

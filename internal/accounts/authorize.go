@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -45,26 +47,41 @@ func (r Keyring) Authorize(c Claim) (Grant, error) {
 		}
 		refusals = append(refusals, fmt.Errorf("%s: %w", file.path, err))
 	}
+	if onNodes := c.User.at(r.Homes); c.User.Admin && slices.ContainsFunc(ownKeys(onNodes).keys, func(k authorizedKey) bool { return k.is(c.Key) }) {
+		refusals = append(refusals, errors.New("an admin's key does not count in the home that nodes see; run ssh-copy-id on the admins' port"))
+	}
 	return Grant{}, errors.Join(refusals...)
 }
 
-type keyFile struct {
-	path string
-	keys []authorizedKey
-	err  error
+// keyHolder returns u with the home that their keys are kept in. That is the
+// one that nodes see, so that they can change them there. An admin's is the
+// bastion's, since any node could write to the other.
+func (u User) keyHolder(homes string) User {
+	if u.Admin {
+		return u
+	}
+	return u.at(homes)
 }
 
-// files reads all that can hold a key of u. An account that has a home outside
-// the share has two, and ssh-copy-id writes to the one that nodes see. That one
-// does not count for an admin, since any node could write to it.
+// keepOldKeys lets an imported user, who can no longer reach their old keys, still be rid of them.
+const keepOldKeys = "# While this line is here, the keys in your old home on the bastion also let you in."
+
+type keyFile struct {
+	path    string
+	keys    []authorizedKey
+	keepOld bool
+	err     error
+}
+
+// files reads all that can hold a key of u.
 func (r Keyring) files(u User) []keyFile {
-	files := []keyFile{ownKeys(u)}
-	if onNodes := u.at(r.Homes); onNodes != u && !u.Admin {
-		files = append(files, ownKeys(onNodes))
+	files := []keyFile{ownKeys(u.keyHolder(r.Homes))}
+	if first := files[0]; first.path != keysPath(u) && (first.keepOld || errors.Is(first.err, fs.ErrNotExist)) {
+		files = append(files, ownKeys(u))
 	}
 	if r.Authorities != "" {
 		keys, err := readAuthorities(r.Authorities)
-		files = append(files, keyFile{r.Authorities, keys, err})
+		files = append(files, keyFile{path: r.Authorities, keys: keys, err: err})
 	}
 	return files
 }
@@ -77,7 +94,7 @@ func ownKeys(u User) keyFile {
 	}
 	file.err = asOwner(u, func() error {
 		text, err := readKeys(u)
-		file.keys = parseAuthorizedKeys(text)
+		file.keys, file.keepOld = parseAuthorizedKeys(text), bytes.Contains(text, []byte(keepOldKeys))
 		return err
 	})
 	return file

@@ -78,6 +78,11 @@ type Directory struct {
 // Standing returns that of a cluster user.
 func (d Directory) Standing(u User) Standing { return cmp.Or(d.barred[u.Name], Active) }
 
+// People returns the cluster's users, and every other account that is no system's.
+func (d Directory) People() []User {
+	return slices.Concat(d.Users, slices.DeleteFunc(slices.Clone(d.Others), func(u User) bool { return isSystem(u.UID) }))
+}
+
 // With returns the cluster users who have a standing.
 func (d Directory) With(s Standing) []User {
 	return slices.DeleteFunc(slices.Clone(d.Users), func(u User) bool { return d.Standing(u) != s })

@@ -18,7 +18,7 @@ func EnsureHome(u User, homes string) error {
 	}
 	err := checkHome(u, homes)
 	if home := u.at(homes).Home; err == nil && !exists(home) {
-		err = createHome(u, home)
+		err = createHome(u, home, u.keyHolder(homes) != u)
 	}
 	if err != nil {
 		return fmt.Errorf("preparing the home of %s: %w", u.Name, err)
@@ -45,7 +45,7 @@ func checkHome(u User, homes string) error {
 }
 
 // createHome fills a draft and renames it, so that a home is never half made.
-func createHome(u User, home string) error {
+func createHome(u User, home string, hasOldKeys bool) error {
 	if err := mkdirPublic(filepath.Dir(home)); err != nil {
 		return err
 	}
@@ -56,6 +56,13 @@ func createHome(u User, home string) error {
 	err = chownDir(u, draft)
 	if err == nil {
 		err = copySkeleton(u, draft)
+	}
+	if err == nil && hasOldKeys {
+		inDraft := u
+		inDraft.Home = draft
+		err = asOwner(u, func() error {
+			return appendTo(inDraft, func([]byte) ([]byte, error) { return []byte("\n" + keepOldKeys + "\n"), nil })
+		})
 	}
 	if err == nil {
 		err = os.Rename(draft, home)

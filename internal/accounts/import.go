@@ -35,7 +35,7 @@ func (r Keyring) Survey(ctx context.Context, names []string) ([]Candidate, error
 	homes := readOwners(r.Homes)
 	var all []Candidate
 	for _, u := range users {
-		c := r.inspect(u)
+		c := r.Inspect(u)
 		switch unfit := errors.Join(checkNewcomer(ctx, u, homes), checkHome(u, r.Homes)); {
 		case names != nil:
 			err = errors.Join(err, unfit)
@@ -76,7 +76,8 @@ func newcomers(ctx context.Context, names []string) ([]User, error) {
 	return users, nil
 }
 
-func (r Keyring) inspect(u User) Candidate {
+// Inspect counts the keys that u could log in with, and explains the others.
+func (r Keyring) Inspect(u User) Candidate {
 	c, now := Candidate{User: u}, time.Now()
 	for _, file := range r.files(u) {
 		if file.err != nil && !errors.Is(file.err, fs.ErrNotExist) {

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"golang.org/x/crypto/ssh"
 )
 
 // oldAccounts makes accounts with homes outside the share, and a key each.
@@ -41,13 +43,33 @@ func TestImport(t *testing.T) {
 	check(t, err)
 	wantText(t, fmt.Sprint(Names(d.Roster().Users), Names(d.With(Expired)), d.Users[0] == candidates[0].User), "[ada boss] [gone] true")
 
-	// As ssh-copy-id would, on a node.
+	// Each replaces their keys, on a node.
 	key, line := newKey(t)
 	for _, u := range d.Users[:2] {
-		put(t, keysPath(u.at(ring.Homes)), line)
-		if _, err := ring.Authorize(Claim{User: u, Key: key, Time: time.Now()}); (err == nil) == u.Admin {
-			t.Errorf("%s: got %v", u.Name, err)
+		oldKey := ownKeys(u).keys[0].key
+		try := func(key ssh.PublicKey) error {
+			_, err := ring.Authorize(Claim{User: u, Key: key, Time: time.Now()})
+			return err
 		}
+		check(t, try(oldKey))
+		put(t, keysPath(u.at(ring.Homes)), line)
+		if u.Admin {
+			check(t, try(oldKey))
+			wantError(t, try(key), "an admin's key does not count")
+		} else {
+			check(t, try(key))
+			wantError(t, try(oldKey), "not listed")
+		}
+	}
+}
+
+func TestAKeyThatCannotWorkIsExplained(t *testing.T) {
+	privateAccounts(t)
+	ring := Keyring{Homes: scratch(t)}
+	u, err := Add(t.Context(), "ada", []byte(get(t, "testdata/authorized_keys")), ring.Homes, 0)
+	check(t, err)
+	if c := ring.Inspect(u); c.Keys != 7 || len(c.Warnings) != 1 || !strings.Contains(c.Warnings[0], `line 6: option "environment"`) {
+		t.Errorf("got %+v", c)
 	}
 }
 

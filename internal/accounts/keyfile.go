@@ -51,8 +51,11 @@ func parseKeyFile(file []byte) ([]authorizedKey, error) {
 	return parseKeyLines(lines)
 }
 
+// parseKeyLines lets a key with an option that we cannot enforce come along
+// with ones that work. It is refused when it is used.
 func parseKeyLines(lines []string) ([]authorizedKey, error) {
 	var keys []authorizedKey
+	usable, whyNot := false, errors.New("the key file holds no key; ask for the .pub file that ssh-keygen made")
 	for i := 0; i < len(lines); {
 		if lines[i] == "" || lines[i][0] == '#' {
 			i++
@@ -62,15 +65,17 @@ func parseKeyLines(lines []string) ([]authorizedKey, error) {
 		if err == nil {
 			_, err = k.policy(time.UTC)
 		}
-		if err != nil {
-			return nil, fmt.Errorf("line %d of the key file: %w", i+1, err)
+		if usable = usable || err == nil; err != nil {
+			if whyNot = fmt.Errorf("line %d of the key file: %w", i+1, err); !errors.Is(err, errUnsupported) {
+				return nil, whyNot
+			}
 		}
 		k.line = i + 1
 		keys = append(keys, k)
 		i += used
 	}
-	if keys == nil {
-		return nil, errors.New("the key file holds no key; ask for the .pub file that ssh-keygen made")
+	if !usable {
+		return nil, whyNot
 	}
 	return keys, nil
 }

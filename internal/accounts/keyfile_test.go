@@ -48,7 +48,7 @@ func TestKeyFilesThatAreRefused(t *testing.T) {
 		line[:50]:                             "not a whole public key",
 		line + "restrict\n" + line:            "line 2",
 		beginRFC4716 + "\nAAAA\n":             "not a whole public key",
-		get(t, "testdata/authorized_keys"):    `line 8 of the key file: option "environment"`,
+		`environment="A=b" ` + line:           `line 1 of the key file: option "environment"`,
 		strings.Repeat(line, maxKeyFile/80+1): "larger than 1 MiB",
 	} {
 		_, err := parseKeyFile([]byte(file))

@@ -30,6 +30,11 @@ func readKeys(u User) ([]byte, error) {
 }
 
 func appendKeys(u User, keys []authorizedKey) error {
+	return appendTo(u, func(old []byte) ([]byte, error) { return linesToAppend(old, keys) })
+}
+
+// appendTo adds to u's authorized_keys what more returns for its content.
+func appendTo(u User, more func(old []byte) ([]byte, error)) error {
 	if err := os.Mkdir(filepath.Dir(keysPath(u)), 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
@@ -42,7 +47,7 @@ func appendKeys(u User, keys []authorizedKey) error {
 	if err != nil {
 		return err
 	}
-	lines, err := linesToAppend(old, keys)
+	lines, err := more(old)
 	if err != nil {
 		return fmt.Errorf("%s: %w", f.Name(), err)
 	}

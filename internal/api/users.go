@@ -19,9 +19,10 @@ type User struct {
 	Name       string   `json:"name"`
 	UID        int      `json:"uid"`
 	Admin      bool     `json:"admin"`
-	State      string   `json:"state"`      // active, disabled or expired
-	Nodes      []string `json:"nodes"`      // where they have work
-	Collisions []string `json:"collisions"` // nodes whose image uses their name or uid
+	State      string   `json:"state"`              // active, disabled or expired
+	Nodes      []string `json:"nodes"`              // where they have work
+	Collisions []string `json:"collisions"`         // nodes whose image uses their name or uid
+	Warnings   []string `json:"warnings,omitempty"` // about their keys, after an add
 }
 
 // UserImport names accounts of the bastion. No names stands for everyone who suits.

@@ -55,6 +55,9 @@ func (a *app) userAddCommand() *cobra.Command {
 		}
 		err = errors.Join(err, collisions(user))
 		return errors.Join(err, a.show(user, func() {
+			for _, warning := range user.Warnings {
+				a.say("warning: %s", printable(warning))
+			}
 			if err == nil {
 				a.say("%s (uid %d) may log in to the nodes.", user.Name, user.UID)
 			}

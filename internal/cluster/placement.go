@@ -20,6 +20,8 @@ const (
 	hold = 10 * time.Second
 	// claim is how long a newcomer counts as about to take a GPU.
 	claim = 2 * time.Minute
+	// upgradeTime is enough for 250 nodes to fetch the binary over a gigabit link, with the usual wait.
+	upgradeTime = 40 * time.Second
 	// spreadTime is how long a login waits for its node to take in a change, such as the user's new account.
 	spreadTime = 3 * time.Second
 )
@@ -167,6 +169,16 @@ func (n *node) hasWork(uid int) bool { return slices.Contains(n.report.Users, ui
 func (c *Cluster) expected(n *node) bool {
 	state, _ := n.judge(c.started, c.Now())
 	return !state.working() && state != Unhealthy && !n.restartDue() && c.Now().Sub(n.working) < wire.Silence
+}
+
+// Upgrading gives a node that fetches the binary longer to report after a
+// start. All fetch it at once, and meanwhile their users must not be moved.
+func (c *Cluster) Upgrading(key ed25519.PublicKey) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if n := c.find(func(n Node) bool { return n.Holds(key) }); n != nil && n.working.Equal(c.started) {
+		n.working = c.started.Add(upgradeTime)
+	}
 }
 
 func (c *Cluster) worthWaiting(best *node, closed []*node, a Arrival) bool {

@@ -131,7 +131,10 @@ func TestARestartMovesNobody(t *testing.T) {
 
 	r.restart()
 	r.connect(0)
+	r.Upgrading(keyOf("gpu02"))
 	r.pass(wire.Silence)
+	r.lands(Arrival{UID: 1}, errWait.Error())
+	r.pass(upgradeTime)
 	r.lands(Arrival{UID: 1}, "gpu01: gpu02 is down, so you are on gpu01")
 	r.lands(Arrival{UID: 1}, "gpu01")
 }
@@ -189,6 +192,12 @@ func TestSpreadNamesTheNodesThatLag(t *testing.T) {
 	cancel()
 	if lagging := r.Spread(ctx); fmt.Sprint(lagging) != "[gpu02]" {
 		t.Errorf("got %v", lagging)
+	}
+	r.reports[1].Users = []int{1}
+	r.pass(0)
+	r.links[1].Close(true)
+	if away := r.OutOfTouch(1); fmt.Sprint(away, r.OutOfTouch(2)) != "[gpu02] []" {
+		t.Errorf("got %v", away)
 	}
 }
 

@@ -71,6 +71,18 @@ func (c *Cluster) Spread(ctx context.Context) (lagging []string) {
 	return lagging
 }
 
+// OutOfTouch returns the nodes that have no link, and last reported work of the uid.
+func (c *Cluster) OutOfTouch(uid int) (names []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, n := range c.sorted() {
+		if n.link == nil && n.hasWork(uid) {
+			names = append(names, n.Name)
+		}
+	}
+	return names
+}
+
 // until calls done, with the lock held, until it returns true or ctx ends.
 func (c *Cluster) until(ctx context.Context, done func() bool) {
 	for {

@@ -29,7 +29,7 @@ func (d *daemon) viewNode(n cluster.Status) api.Node {
 		Tags: append([]string{}, n.Tags...), GPUs: n.GPUs.Total, FreeGPUs: n.GPUs.Free, Drained: n.Drained, DrainReason: n.DrainReason,
 		Order: api.Order{Number: n.Order.Number, Image: n.Order.ImageName, Open: n.OrderOpen(), Failure: n.Failure},
 	}
-	for _, user := range d.keeper.latest.Load().directory.Users {
+	for _, user := range d.keeper.latest.Load().directory.People() {
 		if slices.Contains(n.Users, user.UID) {
 			view.Users = append(view.Users, user.Name)
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"strings"
 	"sync"
 
 	"golang.org/x/crypto/ssh"
@@ -52,11 +53,9 @@ func (d *daemon) runOn(ctx context.Context, n cluster.Status, line string) api.O
 	}.Run(ctx)
 	outcome := api.Outcome{Node: n.Name, Stdout: string(stdout.kept), Stderr: string(stderr.kept), Status: -1}
 	switch exit, exited := errors.AsType[*ssh.ExitError](err); {
-	case err == nil && (stdout.cut || stderr.cut):
-		outcome.Status, outcome.Error = 0, "its output is cut off at 1 MiB; send it to a file"
 	case err == nil:
 		outcome.Status = 0
-	case exited && exit.Signal() == "":
+	case exited && exit.Signal() == "" && ctx.Err() == nil:
 		outcome.Status, outcome.Error = exit.ExitStatus(), fmt.Sprint("exit status ", exit.ExitStatus())
 	case errors.Is(err, sshproxy.ErrUnreachable):
 		outcome.Error = sshproxy.ErrUnreachable.Error() // without its address, so that such nodes fold
@@ -66,6 +65,9 @@ func (d *daemon) runOn(ctx context.Context, n cluster.Status, line string) api.O
 		outcome.Error = "killed by signal " + exit.Signal()
 	default:
 		outcome.Error = err.Error()
+	}
+	if stdout.cut || stderr.cut {
+		outcome.Error = strings.TrimPrefix(outcome.Error+"; its output is cut off at 1 MiB, so send it to a file", "; ")
 	}
 	return outcome
 }

@@ -107,7 +107,10 @@ func (k *keeper) keepNetwork(ctx context.Context) error {
 }
 
 func (k *keeper) settings(directory accounts.Directory) wire.Settings {
-	settings := wire.Settings{UserCA: k.userCA, Roster: directory.Roster(), Disabled: directory.With(accounts.Disabled), Resolvers: resolvers()}
+	settings := wire.Settings{
+		UserCA: k.userCA, Roster: directory.Roster(), People: views(directory.People(), func(u accounts.User) int { return u.UID }),
+		Disabled: directory.With(accounts.Disabled), Resolvers: resolvers(),
+	}
 	for _, share := range host.Shares(k.cfg) {
 		settings.Mounts = append(settings.Mounts, share.Mount(k.cfg.Network.Address.Addr()))
 	}

@@ -50,6 +50,9 @@ func (d *daemon) nodeHandler() http.Handler {
 }
 
 func (d *daemon) serveBinary(w http.ResponseWriter, r *http.Request) {
+	if r.Header.Get("If-None-Match") != d.binary.ETag {
+		d.cluster.Upgrading(wire.PeerKey(r.TLS))
+	}
 	w.Header().Set("ETag", d.binary.ETag)
 	http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(d.binary.Content))
 }

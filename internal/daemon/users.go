@@ -10,6 +10,7 @@ import (
 	"bastionctl/internal/accounts"
 	"bastionctl/internal/api"
 	"bastionctl/internal/host"
+	"bastionctl/internal/nodeset"
 )
 
 func (d *daemon) viewUsers(directory accounts.Directory, users []accounts.User) []api.User {
@@ -58,7 +59,12 @@ func (d *daemon) addUser(ctx context.Context, request api.NewUser) (api.User, er
 		}
 		return err
 	})
-	return d.viewUsers(d.keeper.latest.Load().directory, []accounts.User{user})[0], err
+	if err != nil {
+		return api.User{}, err
+	}
+	view := d.viewUsers(d.keeper.latest.Load().directory, []accounts.User{user})[0]
+	view.Warnings = host.Keyring(d.cfg).Inspect(user).Warnings
+	return view, nil
 }
 
 func (d *daemon) importUsers(ctx context.Context, request api.UserImport) ([]api.Candidate, error) {
@@ -90,5 +96,10 @@ func (d *daemon) disableUsers(ctx context.Context, request api.Disabling) ([]api
 	})
 	directory := d.keeper.latest.Load().directory
 	named := slices.DeleteFunc(slices.Clone(directory.Users), func(u accounts.User) bool { return !slices.Contains(request.Names, u.Name) })
+	for _, u := range named {
+		if away := d.cluster.OutOfTouch(u.UID); err == nil && request.Disabled && away != nil {
+			err = fmt.Errorf("%s is disabled, but had work on %s, which does not report: if it is on, that ends when it reports again", u.Name, nodeset.Fold(away))
+		}
+	}
 	return d.viewUsers(directory, named), err
 }

@@ -92,17 +92,28 @@ func NetworkUp(ctx context.Context, cfg config.Config) error {
 func PrivateNetworks(cfg config.Config) []netip.Prefix {
 	private := []netip.Prefix{cfg.Network.Address.Masked()}
 	uplinks, _ := defaultRoutes() // without them, more counts as private
-	addresses, _ := netlink.AddrList(nil, netlink.FAMILY_ALL)
-	for _, address := range addresses {
-		iface, err := net.InterfaceByIndex(address.LinkIndex)
-		if err != nil || iface.Flags&net.FlagLoopback != 0 || iface.Name == cfg.Network.WAN || slices.Contains(uplinks, iface.Name) {
+	links, _ := netlink.LinkList()
+	for _, link := range links {
+		attrs := link.Attrs()
+		if attrs.Flags&net.FlagLoopback != 0 || attrs.Name == cfg.Network.WAN || slices.Contains(uplinks, attrs.Name) || isInternalBridge(link, links) {
 			continue
 		}
-		if prefix, err := netip.ParsePrefix(address.IPNet.String()); err == nil {
-			private = append(private, prefix.Masked())
+		addresses, _ := netlink.AddrList(link, netlink.FAMILY_ALL)
+		for _, address := range addresses {
+			if prefix, err := netip.ParsePrefix(address.IPNet.String()); err == nil {
+				private = append(private, prefix.Masked())
+			}
 		}
 	}
 	return private
+}
+
+// isInternalBridge finds the likes of docker0. No cable leads there, and on a
+// node the same addresses are the node's own containers.
+func isInternalBridge(link netlink.Link, all []netlink.Link) bool {
+	return link.Type() == "bridge" && !slices.ContainsFunc(all, func(port netlink.Link) bool {
+		return port.Attrs().MasterIndex == link.Attrs().Index && port.Type() != "veth" && port.Type() != "tuntap"
+	})
 }
 
 // defaultRoutes returns the interfaces that have a default route.

@@ -24,9 +24,11 @@ func socketActivated(ctx context.Context) bool {
 	if !systemd.Running() {
 		return false
 	}
-	// Early in a boot it is enabled but not yet active.
+	// Early in a boot it is enabled but not yet active. After a move that failed it may be neither.
 	out, _ := run.Output(ctx, "systemctl", "show", "--property=ActiveState,UnitFileState", "ssh.socket")
-	return strings.Contains(out, "ActiveState=active\n") || strings.Contains(out, "UnitFileState=enabled\n")
+	_, statErr := os.Stat(socketDropInPath)
+	return statErr == nil && strings.Contains(out, "ActiveState=failed\n") ||
+		strings.Contains(out, "ActiveState=active\n") || strings.Contains(out, "UnitFileState=enabled\n")
 }
 
 // socketAddresses returns nothing unless systemd listens for sshd.
@@ -66,7 +68,7 @@ func renderSocket(old []netip.AddrPort, ports []uint16) []byte {
 func moveSocket(ctx context.Context, ports []uint16) error {
 	old := socketAddresses(ctx)
 	var err error
-	if ports == nil {
+	if len(ports) == 0 {
 		if err = os.Remove(socketDropInPath); errors.Is(err, fs.ErrNotExist) {
 			return nil
 		}
@@ -80,9 +82,13 @@ func moveSocket(ctx context.Context, ports []uint16) error {
 	}
 	// systemd will not restart a socket whose service runs. Sessions outlive the service.
 	ctx = context.WithoutCancel(ctx)
-	return errors.Join(
+	err = errors.Join(
 		run.Quietly(ctx, "systemctl", "daemon-reload"),
 		run.Quietly(ctx, "systemctl", "stop", "ssh.socket", "ssh.service"),
 		run.Quietly(ctx, "systemctl", "start", "ssh.socket"),
 	)
+	if err != nil {
+		return fmt.Errorf("moving sshd: see `systemctl status ssh.socket`: %w", err)
+	}
+	return nil
 }

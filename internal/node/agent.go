@@ -104,8 +104,9 @@ func (a *agent) run(ctx context.Context) error {
 
 // check mends what it can, and reports whether the node can take logins.
 func (a *agent) check(ctx context.Context) {
-	working := workingUsers(a.wanted.Settings.Roster.Users)
-	err := errors.Join(a.followSettings(working), checkMounts(ctx, a.settings.Mounts), a.sshd.check(ctx))
+	running := listProcesses()
+	working := running.working(a.wanted.Settings.People)
+	err := errors.Join(a.followSettings(working), a.evictStragglers(running), checkMounts(ctx, a.settings.Mounts), a.sshd.check(ctx))
 	if err == nil && !a.proven {
 		err = a.prove()
 	}
@@ -116,7 +117,8 @@ func (a *agent) check(ctx context.Context) {
 	}
 	a.link.update(func(r *wire.Report) {
 		r.Problems, r.Warnings, r.Proven = nil, warnings, a.proven
-		r.Revision, r.Users, r.Missing = a.applied.revision, working, a.applied.missing
+		r.Revision, r.Missing = a.applied.revision, a.applied.missing
+		r.Users = slices.DeleteFunc(working, func(uid int) bool { return slices.Contains(r.Missing, uid) })
 		r.GPUs, r.CPUs, r.Load = gpus, runtime.NumCPU(), loadAverage()
 		if err != nil {
 			r.Problems = strings.Split(err.Error(), "\n")

@@ -18,34 +18,50 @@ import (
 // attendants come with a login, and can outlast it. They are nobody's work.
 var attendants = []string{"sshd", "sshd-session", "systemd", "(sd-pam)"}
 
-// workingUsers returns the uids of those of the users who have work here.
-func workingUsers(users []accounts.User) (uids []int) {
-	files, _ := filepath.Glob("/proc/[0-9]*/status") // fails only on a bad pattern
-	working := map[int]bool{}
-	for _, file := range files {
-		status, _ := os.ReadFile(file) // the process may have ended
-		if uid, ok := workOf(string(status)); ok {
-			working[uid] = true
-		}
-	}
-	for _, u := range users {
-		if working[u.UID] {
-			uids = append(uids, u.UID)
-		}
-	}
-	return uids
+// process is what a status file in /proc says.
+type process struct {
+	uid       int // the real one, so that a job counts even while it runs under sudo
+	work      bool
+	contained bool // in a pid namespace of its own
 }
 
-// workOf reads a process's status file. It takes the real uid, so that a job
-// counts even while it runs under sudo or hides its memory.
-func workOf(status string) (uid int, ok bool) {
+type processes []process
+
+func listProcesses() (all processes) {
+	files, _ := filepath.Glob("/proc/[0-9]*/status") // fails only on a bad pattern
+	for _, file := range files {
+		status, _ := os.ReadFile(file) // the process may have ended
+		if p, alive := parseProcess(string(status)); alive {
+			all = append(all, p)
+		}
+	}
+	return all
+}
+
+func parseProcess(status string) (p process, alive bool) {
 	field := func(name string) string {
 		_, rest, _ := strings.Cut("\n"+status, "\n"+name+":\t")
-		return rest[:max(strings.IndexAny(rest, "\t\n"), 0)]
+		value, _, _ := strings.Cut(rest, "\n")
+		return value
 	}
-	uid, err := strconv.Atoi(field("Uid"))
+	realUID, _, _ := strings.Cut(field("Uid"), "\t")
+	uid, err := strconv.Atoi(realUID)
 	dead := strings.HasPrefix(field("State"), "Z") && field("Threads") == "1"
-	return uid, err == nil && !dead && !slices.Contains(attendants, field("Name"))
+	return process{uid, !slices.Contains(attendants, field("Name")), strings.Contains(field("NSpid"), "\t")}, err == nil && !dead
+}
+
+// working returns those of the uids that have work here.
+func (all processes) working(uids []int) []int {
+	busy := map[int]bool{}
+	for _, p := range all {
+		busy[p.uid] = busy[p.uid] || p.work
+	}
+	return slices.DeleteFunc(slices.Clone(uids), func(uid int) bool { return !busy[uid] })
+}
+
+// has leaves out containers, whose uids need not mean the cluster's users.
+func (all processes) has(uid int) bool {
+	return slices.ContainsFunc(all, func(p process) bool { return p.uid == uid && !p.contained })
 }
 
 // evict ends every process of a disabled user: any of them might be a way in.

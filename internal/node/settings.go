@@ -75,3 +75,14 @@ func (a *agent) followSettings(working []int) error {
 	a.applied = next
 	return nil
 }
+
+// evictStragglers catches a login that was past its checks, and not yet the
+// user's process, when the user was disabled.
+func (a *agent) evictStragglers(running processes) (err error) {
+	for _, u := range a.settings.Disabled {
+		if running.has(u.UID) {
+			err = errors.Join(err, evict(u))
+		}
+	}
+	return err
+}

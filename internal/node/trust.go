@@ -49,7 +49,6 @@ PermitRootLogin prohibit-password
 # Every login comes from the bastion's one address, so none may be rationed.
 MaxStartups 1000
 MaxSessions 100
-PerSourceMaxStartups none
 %s
 Match Group ` + barredGroup + `
 	Banner ` + drainedBanner + `

@@ -1,6 +1,7 @@
 package sshproxy
 
 import (
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"errors"
@@ -27,10 +28,10 @@ type Command struct {
 // deadMansSwitch kills the shell's process group if its input ends while the
 // shell still runs. sshd would not: it takes no signal request for root, and
 // leaves a command running when the connection breaks.
-const deadMansSwitch = "exec 3<&0 </dev/null; ( (read -r _ <&3; kill -0 $$ && kill -KILL 0) >/dev/null 2>&1 & ); exec 3<&-\n"
+const deadMansSwitch = "exec 3<&0 </dev/null; ( (read -r _ <&3; kill -0 $$ && trap '' TERM && kill -TERM 0 && sleep 5 && kill -KILL 0) >/dev/null 2>&1 & ); exec 3<&-\n"
 
 // Run returns an *ssh.ExitError if the command fails. When ctx ends, the
-// command and its process group are killed.
+// command and its process group get SIGTERM, and five seconds later SIGKILL.
 func (c Command) Run(ctx context.Context) error {
 	key, keyErr := ssh.NewSignerFromKey(c.Authority)
 	hostKey, hostErr := ssh.NewPublicKey(c.HostKey)
@@ -46,8 +47,8 @@ func (c Command) Run(ctx context.Context) error {
 		return err
 	}
 	defer node.Close()
-	// The delay is for the last output to arrive.
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, func() { node.Close() }) })()
+	// The delay is for the switch to act, and the last output to arrive.
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(6*time.Second, func() { node.Close() }) })()
 	session, err := ssh.NewClient(node.Conn, node.channels, node.requests).NewSession()
 	if err != nil {
 		return err
@@ -61,5 +62,6 @@ func (c Command) Run(ctx context.Context) error {
 		return err
 	}
 	defer context.AfterFunc(ctx, func() { input.Close() })()
-	return session.Wait()
+	// A shell that has ended well may have left a child that was still writing.
+	return cmp.Or(session.Wait(), ctx.Err())
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,6 +23,7 @@ type link struct {
 
 	node     func() (*upstream, error) // connects at the first call
 	tasks    sync.WaitGroup
+	barrier  chan chan struct{}
 	channels atomic.Int32 // that the client has open
 	jumps    atomic.Int32 // of those, the ones that need no node
 }
@@ -30,7 +32,8 @@ type link struct {
 func (l *link) run(ctx context.Context) {
 	ctx, clientGone := context.WithCancel(ctx)
 	l.node = sync.OnceValues(func() (*upstream, error) { return l.start(ctx) })
-	l.tasks.Go(func() { l.relayClientRequests() })
+	l.barrier = make(chan chan struct{})
+	l.tasks.Go(l.relayClientRequests)
 	defer l.tasks.Wait()
 	defer clientGone()
 	// ssh -N may ask for nothing for hours, and should hear now if there is no node.
@@ -95,22 +98,46 @@ func (l *link) hangUp(ctx context.Context, reason error) {
 }
 
 func (l *link) relayClientRequests() {
-	for req := range l.client.requests {
-		switch req.Type {
-		case "keepalive@openssh.com", // any reply will do, and we watch the node ourselves
-			"no-more-sessions@openssh.com",  // it could overtake the session that it follows
-			"hostkeys-prove-00@openssh.com": // the client knows only our keys
-			_ = req.Reply(false, nil)
-			continue
-		}
-		if !l.mayRequest(req) {
-			_ = req.Reply(false, nil)
-		} else if node, err := l.node(); err != nil {
-			_ = req.Reply(false, nil)
-		} else {
-			relayRequest(req, node.peer)
+	for {
+		select {
+		case req, ok := <-l.client.requests:
+			if !ok {
+				return
+			}
+			l.serveRequest(req)
+		case done := <-l.barrier:
+			for range len(l.client.requests) {
+				l.serveRequest(<-l.client.requests)
+			}
+			close(done)
 		}
 	}
+}
+
+// awaitRequests keeps a channel behind the requests that came before it, so
+// that a command finds its -R listening. The library queues the two apart.
+func (l *link) awaitRequests(ctx context.Context) {
+	done := make(chan struct{})
+	select {
+	case l.barrier <- done:
+		<-done
+	case <-ctx.Done():
+	}
+}
+
+func (l *link) serveRequest(req *ssh.Request) {
+	ours := slices.Contains([]string{
+		"keepalive@openssh.com",         // any reply will do, and we watch the node ourselves
+		"no-more-sessions@openssh.com",  // it could overtake the session that it follows
+		"hostkeys-prove-00@openssh.com", // the client knows only our keys
+	}, req.Type)
+	if !ours && l.mayRequest(req) {
+		if node, err := l.node(); err == nil {
+			relayRequest(req, node.peer)
+			return
+		}
+	}
+	_ = req.Reply(false, nil)
 }
 
 func relayRequest(req *ssh.Request, to peer) {
@@ -141,6 +168,7 @@ func (l *link) serveChannel(ctx context.Context, open ssh.NewChannel) {
 		refuseChannel(open, err.Error())
 		return
 	}
+	l.awaitRequests(ctx)
 	node.relayChannel(open, details, node.peer)
 }
 

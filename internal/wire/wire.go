@@ -60,6 +60,7 @@ type Settings struct {
 	Mounts    []nfs.Mount       `json:"mounts"`
 	UserCA    ed25519.PublicKey `json:"user_ca"`
 	Roster    accounts.Roster   `json:"roster"`
+	People    []int             `json:"people"`   // uids whose work is reported, even if they may no longer log in
 	Disabled  []accounts.User   `json:"disabled"` // whose processes are to end
 	Drained   bool              `json:"drained"`  // only admins and those with work here may log in
 }

@@ -34,6 +34,8 @@ func TestImportedUsersKeepTheirUIDsAndKeys(t *testing.T) {
 	for _, user := range []string{"carol", "demo"} {
 		s.Do(s.Outside, fmt.Sprintf("ssh-keygen -q -t rsa -N '' -f %[1]s; ssh-copy-id -f -i %[1]s %[1]s@bastion && %[2]s%[1]s@bastion true", user, with(user)))
 	}
+	s.Do(s.Outside, "ssh carol@bastion sed -i /^#/d .ssh/authorized_keys && "+with("carol")+"carol@bastion true")
+	s.Exits(refused, s.Outside, "ssh carol@bastion true", "Permission denied")
 }
 
 func TestDisablingClosesEveryWayIn(t *testing.T) {
@@ -63,6 +65,8 @@ func TestDisablingClosesEveryWayIn(t *testing.T) {
 	prints(s, s.Outside, "ssh bob@bastion cat file", "kept\n")
 
 	s.Do(s.Admin, "gpasswd --delete bob cluster; usermod --expiredate 2001-01-01 demo")
+	s.Eventually(s.Admin, "bastionctl exec all -- '! id demo'")
+	s.Do(s.Admin, "bastionctl node drain gpu02", "Still working there: demo.")
 	s.Eventually(s.Outside, "! ssh demo@bastion true && ssh -p 2222 bob@bastion true 2>&1 | grep 'Permission denied'")
 	s.Do(s.Admin, "userdel bob; rm -r /srv/bastion/home/bob")
 	s.Check(!strings.Contains(s.Do(s.Admin, "bastionctl user add eve --key demo.pub"), uid), "a new uid")

@@ -53,6 +53,7 @@ var races = []comparison{
 	{"500 sessions of one master", `master; seq 500 | xargs -P 9 -I{} sh -c 'echo $(seq 9999 | ssh -S m target "tail -1; exit 7"; echo $?)' | tally`, "500 9999 7"},
 	{"200 terminals", `master; seq 200 | xargs -P 9 -I{} sh -c 'echo $(ssh -S m -qtt target "echo out; exit 7" </dev/null; echo $?)' | tr -d '\r' | tally`, "200 out 7"},
 	{"200 deaths by signal", `master; seq 200 | xargs -P 9 -I{} sh -c 'echo $(ssh -S m target "echo out; kill \$\$"; echo $?)' | tally`, "200 out 255"},
+	{"50 commands that need their -R", `r=$(seq -f '-R %g:127.0.0.1:1' 7101 7130); for i in $(seq 50); do ssh $r target "grep -c ':1BDA 0*:0000 0A' /proc/net/tcp"; done | tally`, "50 1"},
 	{"300 forwarded connections", `master -L 7001:localhost:8000; seq 300 | xargs -P 9 -I{} sh -c 'head -c 100000 /dev/zero | nc -N localhost 7001' | tally`, "300 100000"},
 }
 
@@ -67,7 +68,7 @@ var files = []comparison{
 	{"git", tree + `ssh target git init -q --bare -b main w/r; cd d; git init -q -b main; git add .; git -c user.name=demo -c user.email=demo@lab commit -qm all
 		git push -q target:w/r main && git clone -q target:w/r ../e && diff -r -x .git . ../e && echo same`, "same"},
 	{"5 GiB each way, with rekeying", `stream() { openssl enc -aes-128-ctr -K 00000000000000000000000000000000 -iv 00000000000000000000000000000000 </dev/zero 2>/dev/null | head -c 5G; }
-		stream | ssh -v -c aes128-gcm@openssh.com -o RekeyLimit=256M target cat 2>log | cksum; [ $(grep -c 'NEWKEYS received' log) -gt 19 ] && echo rekeyed`, " 5368709120\nrekeyed"},
+		stream | ssh -v -o RekeyLimit=256M target cat 2>log | cksum; [ $(grep -c 'NEWKEYS received' log) -gt 19 ] && echo rekeyed`, " 5368709120\nrekeyed"},
 }
 
 // On the node, port 8000 and the socket /tmp/count answer with the number of

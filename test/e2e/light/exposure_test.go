@@ -30,11 +30,13 @@ func TestNoForwardLeadsToABMC(t *testing.T) {
 	bmc, err := s.Stranger("bmc", "52:54:00:00:99:98")
 	s.Must(err)
 	s.Do(bmc, "ip address add 10.20.0.200/22 dev eth0; nginx")
-	s.Do(s.Admin, "echo 10.20.0.200 bmc1 >>/etc/hosts; nc -z bmc1 80; ip address add 172.16.5.1/24 dev eth1; setsid -f nc -lk 127.0.0.1 7001 >&- 2>&-")
+	s.Do(s.Admin, "echo 10.20.0.200 bmc1 >>/etc/hosts; nc -z bmc1 80; ip link add docker0 type bridge; ip address add 172.17.0.1/16 dev docker0; ip address add 172.16.5.1/24 dev eth1; setsid -f nc -lk 127.0.0.1 7001 >&- 2>&-")
 	s.Eventually(s.Outside, "ssh -W 172.16.5.9:443 demo@bastion 2>&1 | grep 'only to a node'")
 	for _, to := range []string{"10.20.0.200:80", "bmc1:80", "[::ffff:10.20.0.200]:80"} {
 		s.Exits(refused, s.Outside, "ssh -W "+to+" demo@bastion", "only to a node")
 	}
+	s.Do(s.Nodes[0].Root(), "ip address add 172.17.0.2/32 dev lo")
+	s.Do(s.Outside, "ssh -W 172.17.0.2:22 demo+gpu01@bastion", "SSH-2.0")
 	for _, to := range []string{"localhost", "127.0.0.1", "0.0.0.0", "bastion"} {
 		s.Exits(refused, s.Outside, "ssh -W "+to+":7001 demo@bastion", "Connection refused")
 	}

@@ -105,9 +105,10 @@ func TestExec(t *testing.T) {
 		"gpu01: ok\n  gpu01\n  \\x1b[2J\ngpu02: exit status 1\n  gpu02\n  \\x1b[2J\nbastionctl: it failed on 1 of 2 nodes: gpu02\n")
 	// Each waits for the other, so they must run at once.
 	s.Do(s.Admin, "bastionctl exec all -- 'runuser -u demo touch /home/demo/$HOSTNAME; until ls /home/demo/gpu0{1,2}; do sleep 0.1; done'")
-	s.Exits(1, s.Admin, "bastionctl exec gpu01 -- head -c 2M /dev/urandom >out; head -1 out; exit 1", "cut off at 1 MiB")
+	s.Exits(1, s.Admin, "bastionctl exec gpu01 -- head -c 2M /dev/urandom >out; status=$?; head -1 out; exit $status", "cut off at 1 MiB")
 
-	s.Exits(1, s.Admin, "bastionctl exec all --timeout 2s -- 'echo begun; sleep 1h; :'", "gpu[01-02]: stopped after 2s", "  begun")
+	s.Exits(1, s.Admin, "bastionctl exec all --timeout 2s -- 'trap \"echo tidied\" TERM; sleep 1h; sleep 1h; :'", "gpu[01-02]: stopped after 2s", "  tidied")
+	s.Exits(1, s.Admin, "bastionctl exec all --timeout 1s -- '(sleep 9; echo late) &'", "stopped after 1s")
 	s.Exits(124, s.Admin, "timeout 2 bastionctl exec all -- 'sleep 1h; :'")
 	s.Eventually(s.Admin, "bastionctl exec all -- '! pgrep -x sleep'")
 	s.Do(s.Admin, "bastionctl exec all -- 'sleep 1h >/dev/null 2>&1 &' && sleep 1 && bastionctl exec all -- pgrep -x sleep")

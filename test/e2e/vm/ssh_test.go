@@ -49,14 +49,21 @@ func upgrade(s rig.Script) {
 }
 
 func socketActivation(s rig.Script) {
-	setPorts := func(users, admins string) {
-		s.Do(s.Admin, "sed -i 's/^port.*/port = "+users+"/; s/^admin_port.*/admin_port = "+admins+"/' /etc/bastion/bastion.toml; bastionctl install")
+	// The admin's usual connection came in on a port that is about to be closed.
+	install := func(users, admins string) string {
+		return "ssh ops@bastion sudo sh -e <<<'sed -i \"s/^port.*/port = " + users + "/; s/^admin_port.*/admin_port = " + admins + "/\" /etc/bastion/bastion.toml; bastionctl install'"
 	}
 	s.Do(s.Admin, "bastionctl uninstall --yes; systemctl disable --now ssh.service; systemctl enable --now ssh.socket")
-	setPorts("2022", "22")
+	s.Do(s.Outside, install("2022", "22"))
 	s.Do(s.Outside, "ssh ops@bastion hostname; ssh -p 2022 -o HostKeyAlias=bastion demo@bastion hostname", "bastion\ngpu0")
 
-	setPorts("22", "2222")
+	// A move that systemd cannot make is undone.
+	s.Do(s.Admin, `mkdir -p /run/systemd/system/ssh.socket.d; cd /run/systemd/system/ssh.socket.d
+		printf '[Socket]\nExecStartPre=sh -c "! grep -rq 2222 /etc/systemd/system/ssh.socket.d"\n' >fault.conf`)
+	s.Exits(1, s.Outside, install("2022", "2222"), "ssh.socket")
+	s.Do(s.Outside, "ssh ops@bastion sudo rm /run/systemd/system/ssh.socket.d/fault.conf")
+
+	s.Do(s.Outside, install("22", "2222"))
 	s.Do(s.Outside, "ssh ops@bastion hostname", "bastion")
 	s.Exits(1, s.Outside, "ssh ops@bastion sudo bastionctl confirm", "not a login on port 2222")
 	s.Do(s.Outside, "ssh -p 2222 ops@bastion sudo bastionctl confirm")

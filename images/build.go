@@ -1,53 +1,108 @@
 package images
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 )
 
-// Build installs a recipe into the empty directory root, writing the
+// Build carries out a plan in root, which must not exist, writing the
 // installers' output to log. It needs root and debootstrap.
-func Build(ctx context.Context, r Recipe, root string, log io.Writer) error {
+func Build(ctx context.Context, plan Plan, root string, log io.Writer) error {
 	if _, err := exec.LookPath("debootstrap"); err != nil {
 		return fmt.Errorf("building an image needs debootstrap: apt install debootstrap (%w)", err)
 	}
+	suite, mirror, aptSources := plan.system()
 	// Debootstrap unpacks by hand, slowly: it gets the least, and apt the rest.
-	if err := isolated(ctx, log, "debootstrap", "--variant=minbase", "--force-check-gpg", r.Suite, root, r.Mirror); err != nil {
-		return fmt.Errorf("debootstrap: %w (on Ubuntu it needs the package debian-archive-keyring)", err)
+	if err := isolated(ctx, nil, log, "debootstrap", "--variant=minbase", "--force-check-gpg", suite, root, mirror); err != nil {
+		return fmt.Errorf("debootstrap: %w (it needs that system's keyring: the package debian-archive-keyring or ubuntu-keyring)", err)
 	}
-	if err := os.WriteFile(filepath.Join(root, "etc/apt/sources.list"), []byte(r.aptSources()), 0o644); err != nil {
+	if err := os.WriteFile(filepath.Join(root, "etc/apt/sources.list"), []byte(aptSources), 0o644); err != nil {
 		return err
 	}
-	return Extend(ctx, r, root, log)
+	return Extend(ctx, plan, root, log)
 }
 
-// Extend adds a recipe's packages to an installed root, and runs its commands.
-func Extend(ctx context.Context, r Recipe, root string, log io.Writer) error {
-	if err := inRoot(ctx, log, root, installPackages, r.Packages...); err != nil {
-		return fmt.Errorf("installing packages: %w", err)
+// Unpack copies an image's root file system, given as its file, to root, and
+// adds what apt needs there: an image made from a container has no devices.
+func Unpack(ctx context.Context, file, root string, log io.Writer) error {
+	const copyOut = `mkdir "$1.mount" "$2"; mount -t erofs -o loop,ro,nosuid,nodev "$1" "$1.mount"; cp -a "$1.mount/." "$2"`
+	if err := isolated(ctx, nil, log, "sh", "-ec", copyOut, "sh", file, root); err != nil {
+		return fmt.Errorf("unpacking the image, for which this machine's kernel needs the module erofs: %w", err)
 	}
-	for _, command := range r.Commands {
-		if err := inRoot(ctx, log, root, command); err != nil {
-			return fmt.Errorf("running %q: %w", command, err)
+	resolvers, _ := os.ReadFile("/etc/resolv.conf") // a mirror behind a proxy needs none
+	const equip = `rm -f /etc/resolv.conf; cat >/etc/resolv.conf; mkdir -p /dev; cd /dev
+		for device in null:3 zero:5 random:8 urandom:9; do [ -e ${device%:*} ] || mknod -m 666 ${device%:*} c 1 ${device#*:}; done`
+	return inRoot(ctx, bytes.NewReader(resolvers), log, root, equip)
+}
+
+// Extend carries out recipes in an installed root.
+func Extend(ctx context.Context, plan Plan, root string, log io.Writer) error {
+	run := func(commands []string) error {
+		for _, command := range commands {
+			if err := inRoot(ctx, nil, log, root, command); err != nil {
+				return fmt.Errorf("running %q: %w", command, err)
+			}
+		}
+		return nil
+	}
+	for _, r := range plan {
+		for _, to := range slices.Sorted(maps.Keys(r.Files)) {
+			if err := r.Files[to].put(ctx, root, to, log); err != nil {
+				return fmt.Errorf("writing %s: %w", to, err)
+			}
+		}
+		if err := run(r.Prepare); err != nil {
+			return err
+		}
+		if len(r.Packages) > 0 {
+			if err := inRoot(ctx, nil, log, root, installPackages, r.Packages...); err != nil {
+				return fmt.Errorf("installing packages: %w", err)
+			}
+		}
+		if err := run(r.Commands); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// installPackages starts no services, and spares the making of an initramfs
-// that nodes never use.
+// put writes from inside the image, so that no link there can lead out of it.
+// A copy keeps its mode by default, so that a secret stays one.
+func (f File) put(ctx context.Context, root, to string, log io.Writer) error {
+	const write = `mkdir -p "${1%/*}/"; rm -f "$1"; cat >"$1"; chmod "$2" "$1"`
+	if f.Text != nil {
+		return inRoot(ctx, strings.NewReader(*f.Text), log, root, write, to, cmp.Or(f.Mode, "644"))
+	}
+	from, err := os.Open(f.From)
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	info, err := from.Stat()
+	if err != nil {
+		return err
+	}
+	return inRoot(ctx, from, log, root, write, to, cmp.Or(f.Mode, fmt.Sprintf("%o", info.Mode().Perm())))
+}
+
+// installPackages starts no services, keeps the recipe's own files, and spares
+// the making of an initramfs that nodes never use.
 const installPackages = `
 printf '#!/bin/sh\nexit 101\n' >/usr/sbin/policy-rc.d
 chmod +x /usr/sbin/policy-rc.d
-apt="apt-get --yes --no-install-recommends -o Dpkg::Use-Pty=0 -o Dpkg::Options::=--force-unsafe-io"
+apt="apt-get --yes --no-install-recommends -o Dpkg::Use-Pty=0 -o Dpkg::Options::=--force-unsafe-io -o Dpkg::Options::=--force-confold"
 $apt update --error-on=any
-$apt upgrade
+INITRD=No $apt upgrade
 INITRD=No $apt install "$@"
 $apt clean
 rm -rf /usr/sbin/policy-rc.d /var/lib/apt/lists/*
@@ -55,13 +110,13 @@ rm -rf /usr/sbin/policy-rc.d /var/lib/apt/lists/*
 
 // inRoot runs a shell script in the image, with a /dev that shows none of the
 // bastion's disks.
-func inRoot(ctx context.Context, log io.Writer, root, script string, args ...string) error {
-	const enter = `umask 022 && mount -t proc -o ro proc "$1/proc" && exec chroot "$@"`
-	return isolated(ctx, log, slices.Concat([]string{"sh", "-c", enter, "sh", root, "/bin/sh", "-ec", script, "sh"}, args)...)
+func inRoot(ctx context.Context, in io.Reader, log io.Writer, root, script string, args ...string) error {
+	const enter = `umask 022 && [ ! -L "$1/proc" ] && mkdir -p "$1/proc" && mount -t proc -o ro proc "$1/proc" && exec chroot "$@"`
+	return isolated(ctx, in, log, slices.Concat([]string{"sh", "-c", enter, "sh", root, "/bin/sh", "-ec", script, "sh"}, args)...)
 }
 
 // isolated runs a program so that no mount or process outlives it.
-func isolated(ctx context.Context, log io.Writer, argv ...string) error {
+func isolated(ctx context.Context, in io.Reader, log io.Writer, argv ...string) error {
 	cmd := exec.CommandContext(ctx, "unshare", append([]string{"--mount", "--uts", "--ipc", "--pid", "--kill-child", "--mount-proc"}, argv...)...)
 	cmd.Env = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin", "LC_ALL=C.UTF-8", "DEBIAN_FRONTEND=noninteractive"}
 	for _, name := range []string{"http_proxy", "https_proxy", "no_proxy"} {
@@ -69,7 +124,7 @@ func isolated(ctx context.Context, log io.Writer, argv ...string) error {
 			cmd.Env = append(cmd.Env, name+"="+value)
 		}
 	}
-	cmd.Stdout, cmd.Stderr = log, log
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = in, log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	return cmd.Run()
 }

@@ -48,10 +48,34 @@ func check(root fs.FS) (kernel, error) {
 	if settings, err := readBootFile(root, "etc/ssh/sshd_config"); err == nil && !includesDropIns.Match(settings) {
 		lacks = append(lacks, "/etc/ssh/sshd_config needs the line: Include /etc/ssh/sshd_config.d/*.conf")
 	}
+	if k.modules != nil {
+		lacks = append(lacks, checkNVIDIA(root, k)...)
+	}
 	if len(lacks) > 0 {
 		return kernel{}, fmt.Errorf("the image cannot run a node:\n  %s", strings.Join(lacks, "\n  "))
 	}
 	return k, nil
+}
+
+// Debian adds the name of the driver's series to its modules.
+var nvidiaModule = regexp.MustCompile(`^nvidia(_current|_tesla(_\d+)?|_legacy_\w+xx)?(_open)?$`)
+
+// checkNVIDIA finds a driver that was built for another kernel, or not at all.
+// In a chroot DKMS does that with only a warning.
+func checkNVIDIA(root fs.FS, k kernel) (lacks []string) {
+	hasDriver := slices.ContainsFunc([]string{"usr/src/nvidia*/dkms.conf", "usr/bin/nvidia-smi", "usr/lib/nvidia/*/nvidia-smi"}, func(pattern string) bool {
+		found, _ := fs.Glob(root, pattern) // fails only on a bad pattern
+		return found != nil
+	})
+	for name := range k.modules {
+		if _, hasUVM := k.modules[name+"_uvm"]; hasUVM && nvidiaModule.MatchString(name) {
+			return nil
+		}
+	}
+	if !hasDriver {
+		return nil
+	}
+	return []string{fmt.Sprintf("NVIDIA's driver has no modules (nvidia, nvidia-uvm) for kernel %s: add the package linux-headers-%[1]s, and run dkms autoinstall -k %[1]s", k.version)}
 }
 
 // findKernel picks the newest kernel.

@@ -153,12 +153,13 @@ func convert(plain io.Reader, fs *erofs.Writer, c *cutter) error {
 
 const tarBlock = 512
 
-// isIdentity reports whether an entry would make all nodes the same machine.
+// isIdentity reports whether an entry would make all nodes the same machine,
+// or have systemd take them for containers.
 func isIdentity(h *tar.Header) bool {
 	private := func(name string) bool {
 		name = path.Clean("/" + name)
 		return strings.HasPrefix(name, "/etc/ssh/ssh_host_") ||
-			name == "/etc/machine-id" || name == "/var/lib/dbus/machine-id" || name == "/var/lib/systemd/random-seed"
+			slices.Contains([]string{"/etc/machine-id", "/var/lib/dbus/machine-id", "/var/lib/systemd/random-seed", "/.dockerenv"}, name)
 	}
 	return private(h.Name) || h.Typeflag == tar.TypeLink && private(h.Linkname)
 }

@@ -211,19 +211,14 @@ func TestTheInitramfsRunsItsOwnTools(t *testing.T) {
 	}
 }
 
-func TestRecipesStayText(t *testing.T) {
-	good := Recipe{Suite: "bookworm", Mirror: "http://mirror.example/debian", Packages: []string{"g++", "vim=2:9.0"}}
-	must(t, good.Validate())
-	for _, edit := range []func(*Recipe){
-		func(r *Recipe) { r.Suite = "--help" },
-		func(r *Recipe) { r.Mirror += "\ndeb http://other.example" },
-		func(r *Recipe) { r.SecurityMirror = "/mnt" },
-		func(r *Recipe) { r.Packages = []string{"-oAPT::x"} },
-		func(r *Recipe) { r.Packages = []string{"vim; reboot"} },
-	} {
-		bad := good
-		if edit(&bad); bad.Validate() == nil {
-			t.Errorf("accepted %+v", bad)
-		}
+func TestAnNVIDIADriverNeedsModulesForTheImagesKernel(t *testing.T) {
+	files := tinyroot.Files()
+	files["usr/src/nvidia-current-535/dkms.conf"] = ""
+	files["lib/modules/5.10.0-host/modules.dep"] = "updates/nvidia-current.ko:\nupdates/nvidia-current-uvm.ko:\n"
+	_, err := newStore(t).Import(t.Context(), bytes.NewReader(tinyroot.Tar(files)))
+	if err == nil || !strings.Contains(err.Error(), "add the package linux-headers-"+tinyroot.Kernel) {
+		t.Errorf("got %v", err)
 	}
+	files["lib/modules/"+tinyroot.Kernel+"/modules.dep"] += files["lib/modules/5.10.0-host/modules.dep"]
+	add(t, newStore(t), tinyroot.Tar(files))
 }

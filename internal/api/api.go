@@ -32,8 +32,9 @@ var (
 	RunCommand  = Endpoint[Command, []Outcome]{"POST", "/nodes/exec"}
 )
 
-// ImportPath, followed by a name, takes a PUT of a tar archive from root and returns the Image.
-const ImportPath = "/images/"
+// ImagePath, followed by a name, is for root. A PUT of a tar archive returns
+// the Image, and a GET returns its root file system, in EROFS.
+const ImagePath = "/images/"
 
 // Error is the body of every answer but 200.
 type Error struct {

@@ -37,17 +37,31 @@ func (e Endpoint[In, Out]) Call(ctx context.Context, c *Client, in In) (out Out,
 	if err != nil {
 		return out, err
 	}
-	err = c.do(ctx, e.Method, e.Path, bytes.NewReader(body), &out)
+	err = c.do(ctx, e.Method, e.Path, bytes.NewReader(body), decodeInto(&out))
 	return out, err
 }
 
 // Import sends a tar archive of a root file system to become an image.
 func (c *Client) Import(ctx context.Context, name string, archive io.Reader) (image Image, err error) {
-	err = c.do(ctx, http.MethodPut, ImportPath+url.PathEscape(name), archive, &image)
+	err = c.do(ctx, http.MethodPut, ImagePath+url.PathEscape(name), archive, decodeInto(&image))
 	return image, err
 }
 
-func (c *Client) do(ctx context.Context, method, path string, body io.Reader, out any) error {
+// Export writes an image's root file system.
+func (c *Client) Export(ctx context.Context, name string, root io.Writer) error {
+	return c.do(ctx, http.MethodGet, ImagePath+url.PathEscape(name), nil, func(r io.Reader) error {
+		if _, err := io.Copy(root, r); err != nil {
+			return fmt.Errorf("copying the image %s: %w: if the disk has room, see `bastionctl events`", name, err)
+		}
+		return nil
+	})
+}
+
+func decodeInto(out any) func(io.Reader) error {
+	return func(r io.Reader) error { return json.NewDecoder(r).Decode(out) }
+}
+
+func (c *Client) do(ctx context.Context, method, path string, body io.Reader, read func(io.Reader) error) error {
 	req, err := http.NewRequestWithContext(ctx, method, "http://bastion"+path, body)
 	if err != nil {
 		return err
@@ -58,7 +72,7 @@ func (c *Client) do(ctx context.Context, method, path string, body io.Reader, ou
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode == http.StatusOK {
-		return json.NewDecoder(resp.Body).Decode(out)
+		return read(resp.Body)
 	}
 	refusal := new(Error)
 	if json.NewDecoder(resp.Body).Decode(refusal) != nil {

@@ -3,8 +3,6 @@ package cli
 import (
 	"bytes"
 	"fmt"
-	"os"
-	"slices"
 	"strings"
 	"testing"
 
@@ -29,23 +27,6 @@ func TestMistakesAreExplained(t *testing.T) {
 		if err := root.ExecuteContext(t.Context()); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", line, err, want)
 		}
-	}
-}
-
-func TestARecipeAddsToTheStockOne(t *testing.T) {
-	path := t.TempDir() + "/recipe.toml"
-	read := func(text string) ([]string, error) {
-		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		recipe, err := new(app).readRecipe(path)
-		return recipe.Packages, err
-	}
-	if packages, err := read("\ufeffpackages = ['vim']\r\n"); err != nil || !slices.Contains(packages, "vim") || !slices.Contains(packages, "openssh-server") {
-		t.Errorf("got %v, %v", packages, err)
-	}
-	if _, err := read("\npakages = []"); err == nil || !strings.Contains(err.Error(), "recipe.toml:2") {
-		t.Errorf("got %v", err)
 	}
 }
 

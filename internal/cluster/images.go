@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -62,9 +63,20 @@ func (c *Cluster) imageFor(n Node, name string) (Image, error) {
 	default:
 		return Image{}, fmt.Errorf("%s has no image yet: choose one with --image (%s)", n.Name, strings.Join(names, ", "))
 	}
+	return c.image(name)
+}
+
+// Image returns the image of that name.
+func (c *Cluster) Image(name string) (Image, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.image(name)
+}
+
+func (c *Cluster) image(name string) (Image, error) {
 	image, ok := c.images[name]
 	if !ok {
-		return Image{}, fmt.Errorf("no image is named %q: there are %s", name, strings.Join(names, ", "))
+		return Image{}, fmt.Errorf("no image is named %q: there are %s", name, cmp.Or(strings.Join(slices.Sorted(maps.Keys(c.images)), ", "), "none"))
 	}
 	return image, nil
 }

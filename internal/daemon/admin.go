@@ -2,11 +2,14 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"slices"
 	"time"
 
+	"bastionctl/images"
 	"bastionctl/internal/api"
 	"bastionctl/internal/cluster"
 	"bastionctl/internal/host"
@@ -109,4 +112,22 @@ func (d *daemon) importImage(ctx context.Context, name string, archive io.Reader
 	defer draft.Close()
 	image, err := d.cluster.AddImage(cluster.Image{Name: name, ID: draft.ID, Kernel: draft.Manifest.KernelVersion, Size: draft.Manifest.Root.Size()}, draft.Commit)
 	return viewImage(image), err
+}
+
+func (d *daemon) exportImage(name string) (http.HandlerFunc, error) {
+	image, err := d.cluster.Image(name)
+	if err != nil {
+		return nil, err
+	}
+	manifest, err := d.images.Manifest(image.ID)
+	if err != nil {
+		return nil, err
+	}
+	return func(w http.ResponseWriter, _ *http.Request) {
+		// By the length, the caller can tell a copy that ended early.
+		w.Header().Set("Content-Length", fmt.Sprint(manifest.Root.Size()))
+		if _, err := io.Copy(w, d.images.Open(manifest.Root)); errors.Is(err, images.ErrDamaged) {
+			d.cluster.Tell("problem", fmt.Sprintf("image %s: %v", name, err))
+		}
+	}, nil
 }

@@ -59,9 +59,10 @@ func (d *daemon) apiHandler() http.Handler {
 	handle(mux, proxy, api.GetNetwork, d.network)
 	handle(mux, proxy, api.CheckLogin, d.checkLogin)
 	handle(mux, proxy, api.AdmitLogin, d.admitLogin)
-	mux.Handle("PUT "+api.ImportPath+"{name}", guarded(root, func(r *http.Request) (any, error) {
+	mux.Handle("PUT "+api.ImagePath+"{name}", guarded(root, func(r *http.Request) (any, error) {
 		return d.importImage(r.Context(), r.PathValue("name"), r.Body)
 	}))
+	mux.Handle("GET "+api.ImagePath+"{name}", guarded(root, func(r *http.Request) (any, error) { return d.exportImage(r.PathValue("name")) }))
 	return mux
 }
 
@@ -88,6 +89,8 @@ func guarded(may right, serve func(*http.Request) (any, error)) http.HandlerFunc
 			reply(w, http.StatusForbidden, api.Error{Message: "this account may not do that: admins run it with sudo"})
 		} else if out, err := serve(r); err != nil {
 			reply(w, http.StatusUnprocessableEntity, api.Error{Message: err.Error()})
+		} else if raw, ok := out.(http.HandlerFunc); ok {
+			raw(w, r)
 		} else {
 			reply(w, http.StatusOK, out)
 		}

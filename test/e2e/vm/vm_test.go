@@ -28,6 +28,7 @@ func TestCluster(t *testing.T) {
 		{"a node starts from disk with the daemon away", daemonAway},
 		{"init changes kernel by kexec", orderWhileOff},
 		{"an image that cannot start is given up", brokenImage},
+		{"an image is built from another", buildFrom},
 		{"a disk with data is written only when named", usedDisk},
 		{"the bastion survives a power cut", bastionPowerCut},
 		{"uninstall gives sshd its port back", uninstall},
@@ -102,6 +103,20 @@ func brokenImage(s rig.Script) {
 	s.Await("ready", "gpu01")
 	s.Do(s.Outside, "ssh demo+gpu01@bastion ls /etc/mine /etc/image-version")
 	s.Check(strings.Contains(s.Nodes[0].Console(), "Kernel panic"), "the trial to have ended in a panic")
+}
+
+func buildFrom(s rig.Script) {
+	s.Do(s.Admin, `mkdir small; tar -C small -xf /mnt/tiny.tar; cd small; chmod 4711 sbin/mount.nfs; ln -s /etc/hostname etc/motd
+		for program in sh cat rm mkdir chmod mknod; do cp --parents /bin/$program $(ldd /bin/$program | grep -o '/[^ ]*') .; done
+		bastionctl image import . --name small`)
+	s.Do(s.Admin, `install -m 600 demo.pub secret; cat >more.toml <<'END'
+commands = ["cat /etc/motd >/etc/copy 2>/dev/null"]
+files."/etc/motd".text = "welcome"
+files."/opt/lab/secret".from = "secret"
+END
+bastionctl image build --from small --recipe more.toml --output more.tar; tar -tvf more.tar; tar -xOf more.tar ./etc/copy; cat /etc/hostname`,
+		"-rws--x--x", "-rw------- ", "./opt/lab/secret", "welcomebastion\n")
+	s.Exits(1, s.Admin, "bastionctl image build --from large --recipe more.toml --name more", `no image is named "large"`)
 }
 
 func usedDisk(s rig.Script) {

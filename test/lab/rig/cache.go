@@ -42,7 +42,11 @@ func openCache(ctx context.Context, bastionctl string, out io.Writer) (cache, er
 	if err != nil {
 		return "", err
 	}
-	recipes := sha256.Sum256(fmt.Append(nil, images.StockRecipe, lightRecipe, bastionRecipe))
+	stock, err := images.StockRecipe(images.DefaultRecipe)
+	if err != nil {
+		return "", err
+	}
+	recipes := sha256.Sum256(fmt.Append(stock, lightRecipe, bastionRecipe))
 	c := cache(filepath.Join(base, "bastionctl", fmt.Sprintf("lab-%x", recipes[:6])))
 	if err := os.MkdirAll(string(c), 0o700); err != nil {
 		return "", err
@@ -84,13 +88,13 @@ func (c cache) fill(ctx context.Context, bastionctl string, out io.Writer) error
 	if err := sh(`rm -rf light bastion bastion.img; mkdir light; tar -C light -xf debian.tar --numeric-owner --xattrs --xattrs-include='*'`); err != nil {
 		return err
 	}
-	if err := images.Extend(ctx, lightRecipe, c.path("light"), log); err != nil {
+	if err := images.Extend(ctx, images.Plan{lightRecipe}, c.path("light"), log); err != nil {
 		return err
 	}
 	if err := sh(`cp -a light bastion`); err != nil {
 		return err
 	}
-	if err := images.Extend(ctx, bastionRecipe, c.path("bastion"), log); err != nil {
+	if err := images.Extend(ctx, images.Plan{bastionRecipe}, c.path("bastion"), log); err != nil {
 		return err
 	}
 	return sh(`mke2fs -q -t ext4 -d bastion bastion.img 16G`)

@@ -41,7 +41,8 @@ func Unpack(ctx context.Context, file, root string, log io.Writer) error {
 	}
 	resolvers, _ := os.ReadFile("/etc/resolv.conf") // a mirror behind a proxy needs none
 	const equip = `rm -f /etc/resolv.conf; cat >/etc/resolv.conf; mkdir -p /dev; cd /dev
-		for device in null:3 zero:5 random:8 urandom:9; do [ -e ${device%:*} ] || mknod -m 666 ${device%:*} c 1 ${device#*:}; done`
+		for device in null:3 zero:5 random:8 urandom:9; do [ -e ${device%:*} ] || mknod -m 666 ${device%:*} c 1 ${device#*:}; done
+		mkdir -p shm; ln -sfn /proc/self/fd fd; ln -sf fd/0 stdin; ln -sf fd/1 stdout; ln -sf fd/2 stderr`
 	return inRoot(ctx, bytes.NewReader(resolvers), log, root, equip)
 }
 

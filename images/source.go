@@ -25,20 +25,20 @@ func ScratchDir() (string, error) {
 
 // Archive writes what the admin named as an archive that Import takes. It may
 // be a root file system or a container image, as a directory, an archive, "-"
-// for one on stdin, or a reference to a registry.
-func Archive(ctx context.Context, source string, stdin io.Reader, archive io.Writer) error {
+// for one on stdin, or a reference to a registry. It leaves files in scratch.
+func Archive(ctx context.Context, source string, stdin io.Reader, scratch string, archive io.Writer) error {
 	if source == "-" {
-		return copyArchive(ctx, stdin, archive)
+		return copyArchive(ctx, stdin, scratch, archive)
 	}
 	switch info, err := os.Stat(source); {
 	case errors.Is(err, fs.ErrNotExist) && oci.IsReference(source):
-		return flatten(ctx, archive, func(string) (oci.Image, error) { return oci.Pull(ctx, source) })
+		return flatten(ctx, scratch, archive, func() (oci.Image, error) { return oci.Pull(ctx, source) })
 	case errors.Is(err, fs.ErrNotExist):
 		return fmt.Errorf("there is no file %s: for an image in a registry, write HOST/NAME:TAG or docker://NAME:TAG", source)
 	case err != nil:
 		return err
 	case info.IsDir() && oci.IsLayout(source):
-		return flatten(ctx, archive, func(string) (oci.Image, error) { return oci.OpenLayout(source) })
+		return flatten(ctx, scratch, archive, func() (oci.Image, error) { return oci.OpenLayout(source) })
 	case info.IsDir():
 		return Pack(ctx, source, archive)
 	}
@@ -47,10 +47,10 @@ func Archive(ctx context.Context, source string, stdin io.Reader, archive io.Wri
 		return err
 	}
 	defer f.Close()
-	return copyArchive(ctx, f, archive)
+	return copyArchive(ctx, f, scratch, archive)
 }
 
-func copyArchive(ctx context.Context, from io.Reader, archive io.Writer) error {
+func copyArchive(ctx context.Context, from io.Reader, scratch string, archive io.Writer) error {
 	const enough = 1 << 20 // to unpack the first entries' names from
 	in := bufio.NewReaderSize(from, enough)
 	start, err := in.Peek(enough)
@@ -61,13 +61,13 @@ func copyArchive(ctx context.Context, from io.Reader, archive io.Writer) error {
 		_, err := io.Copy(archive, in)
 		return err
 	}
-	return flatten(ctx, archive, func(scratch string) (oci.Image, error) {
+	return flatten(ctx, scratch, archive, func() (oci.Image, error) {
 		plain, err := decompress(in)
 		if err != nil {
 			return nil, err
 		}
 		defer plain.Close()
-		return oci.OpenSaved(plain, scratch)
+		return oci.OpenSaved(ctx, plain, scratch)
 	})
 }
 
@@ -80,13 +80,8 @@ func isSavedImage(start []byte) bool {
 	return oci.IsSaved(plain)
 }
 
-func flatten(ctx context.Context, archive io.Writer, open func(scratch string) (oci.Image, error)) error {
-	scratch, err := ScratchDir()
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(scratch)
-	image, err := open(scratch)
+func flatten(ctx context.Context, scratch string, archive io.Writer, open func() (oci.Image, error)) error {
+	image, err := open()
 	if err == nil {
 		err = oci.Flatten(ctx, image, scratch, archive)
 	}

@@ -63,13 +63,8 @@ func privateRegistry(t *testing.T) (host string) {
 }
 
 func archiveOf(t *testing.T, source string, stdin []byte) ([]byte, error) {
-	scratch := t.TempDir()
-	t.Setenv("TMPDIR", scratch)
 	var archive bytes.Buffer
-	err := Archive(t.Context(), source, bytes.NewReader(stdin), &archive)
-	if left, _ := os.ReadDir(scratch); len(left) > 0 {
-		t.Errorf("%s left %v behind", source, left)
-	}
+	err := Archive(t.Context(), source, bytes.NewReader(stdin), t.TempDir(), &archive)
 	return archive.Bytes(), err
 }
 
@@ -95,7 +90,9 @@ func TestAContainerImageIsWhatARuntimeWouldUnpack(t *testing.T) {
 	add(t, newStore(t), archive)
 
 	host := privateRegistry(t)
-	t.Setenv("REGISTRY_AUTH_FILE", t.TempDir()+"/auth.json")
+	// As under sudo, the login goes to /run, which is this test's own.
+	t.Setenv("XDG_RUNTIME_DIR", "")
+	t.Setenv("REGISTRY_AUTH_FILE", "")
 	wantRefusal(t, host+"/lab/node:v1", "podman login "+host)
 	sh(t, ".", `copy() { skopeo --insecure-policy copy -q "$@"; }
 		skopeo login --tls-verify=false -u ops -p right `+host+`; copy --dest-tls-verify=false oci:oci:node docker://`+host+`/lab/node:v1

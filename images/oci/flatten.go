@@ -66,14 +66,14 @@ func (f *flattener) apply(ctx context.Context, layer v1.Layer, want v1.Hash) err
 	defer plain.Close()
 	// The library checks only what comes from a registry.
 	sum := sha256.New()
-	stream := bufio.NewReaderSize(io.TeeReader(plain, sum), 256<<10)
+	stream := bufio.NewReaderSize(io.TeeReader(interruptible{ctx, plain}, sum), 256<<10)
 	f.tree.layer++
 	for entries := tar.NewReader(stream); ; {
 		h, err := entries.Next()
 		if errors.Is(err, io.EOF) {
 			break
 		}
-		if err := errors.Join(err, ctx.Err()); err != nil {
+		if err != nil {
 			return err
 		}
 		if err := f.add(h, entries); err != nil {

@@ -48,7 +48,7 @@ func Pull(ctx context.Context, source string) (Image, error) {
 		return nil, err
 	}
 	image, err := remote.Image(ref, remote.WithContext(ctx), remote.WithPlatform(platform),
-		remote.WithAuthFromKeychain(authn.DefaultKeychain), remote.WithTransport(tlsOnly{remote.DefaultTransport}))
+		remote.WithAuthFromKeychain(authn.NewMultiKeychain(podmanLogins{}, authn.DefaultKeychain)), remote.WithTransport(tlsOnly{remote.DefaultTransport}))
 	if refusal, ok := errors.AsType[*transport.Error](err); ok && refusal.StatusCode == http.StatusUnauthorized {
 		return nil, fmt.Errorf("%w: check the name, or log in first, as this user, with `podman login %s` or docker's", err, ref.Context().RegistryStr())
 	}
@@ -87,6 +87,9 @@ func OpenLayout(dir string) (Image, error) {
 		for _, image := range found {
 			return image, nil
 		}
+	}
+	if len(found) == 0 {
+		return nil, fmt.Errorf("it holds no image for %s: build it with --platform %[1]s", platform)
 	}
 	return nil, fmt.Errorf("it holds %d images for %s: save exactly one", len(found), platform)
 }
@@ -127,13 +130,13 @@ func IsSaved(archive io.Reader) bool {
 }
 
 // OpenSaved reads an OCI or Docker archive, which it has to copy into the directory scratch.
-func OpenSaved(archive io.Reader, scratch string) (Image, error) {
+func OpenSaved(ctx context.Context, archive io.Reader, scratch string) (Image, error) {
 	saved, err := os.CreateTemp(scratch, "")
 	if err != nil {
 		return nil, err
 	}
 	defer saved.Close()
-	size, err := io.Copy(saved, archive)
+	size, err := io.Copy(saved, interruptible{ctx, archive})
 	if err != nil {
 		return nil, err
 	}
@@ -148,13 +151,25 @@ func OpenSaved(archive io.Reader, scratch string) (Image, error) {
 		return tarball.ImageFromPath(saved.Name(), nil)
 	}
 	dir := saved.Name() + ".layout"
-	if err := unpack(io.NewSectionReader(saved, 0, size), dir); err != nil {
+	if err := unpack(interruptible{ctx, io.NewSectionReader(saved, 0, size)}, dir); err != nil {
 		return nil, err
 	}
 	if err := os.Remove(saved.Name()); err != nil {
 		return nil, err
 	}
 	return OpenLayout(dir)
+}
+
+type interruptible struct {
+	ctx context.Context
+	io.Reader
+}
+
+func (r interruptible) Read(p []byte) (int, error) {
+	if err := r.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return r.Reader.Read(p)
 }
 
 // eachFile visits the regular files, by names that cannot lead upwards.

@@ -163,7 +163,10 @@ func createUser(ctx context.Context, name string, flags ...string) (User, error)
 
 // enrol joins Group last, so that nobody is a member without a home and keys.
 func enrol(ctx context.Context, u User, keys []authorizedKey, homes string) error {
-	if err := errors.Join(EnsureGroup(ctx), furnish(u, keys, homes)); err != nil {
+	if err := errors.Join(EnsureGroup(ctx), welcome(u, homes)); err != nil {
+		return err
+	}
+	if err := furnish(u, keys, homes); err != nil {
 		return err
 	}
 	return run.Quietly(ctx, "usermod", "--append", "--groups", Group, u.Name)
@@ -172,6 +175,11 @@ func enrol(ctx context.Context, u User, keys []authorizedKey, homes string) erro
 func furnish(u User, keys []authorizedKey, homes string) error {
 	if err := EnsureHome(u, homes); err != nil {
 		return err
+	}
+	for _, file := range (Keyring{Homes: homes}).files(u, false) {
+		if err := checkSameOptions(file.keys, keys); err != nil {
+			return fmt.Errorf("%s: %w", file.path, err)
+		}
 	}
 	if err := asOwner(u, func() error { return appendKeys(u.keyHolder(homes), keys) }); err != nil {
 		return fmt.Errorf("saving the keys of %s: %w", u.Name, err)

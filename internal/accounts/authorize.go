@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -37,7 +36,7 @@ type Keyring struct {
 func (r Keyring) Authorize(c Claim) (Grant, error) {
 	c.From = c.From.Unmap().WithZone("")
 	var refusals []error
-	for _, file := range r.files(c.User) {
+	for _, file := range r.files(c.User, false) {
 		grant, err := Grant{}, file.err
 		if err == nil {
 			grant, err = decide(file.keys, c)
@@ -73,10 +72,10 @@ type keyFile struct {
 	err     error
 }
 
-// files reads all that can hold a key of u.
-func (r Keyring) files(u User) []keyFile {
+// files reads all that can hold a key of u, or will once u has joined.
+func (r Keyring) files(u User, joining bool) []keyFile {
 	files := []keyFile{ownKeys(u.keyHolder(r.Homes))}
-	if first := files[0]; first.path != keysPath(u) && (first.keepOld || errors.Is(first.err, fs.ErrNotExist)) {
+	if first := files[0]; first.path != keysPath(u) && (first.keepOld || joining) {
 		files = append(files, ownKeys(u))
 	}
 	if r.Authorities != "" {

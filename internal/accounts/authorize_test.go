@@ -90,7 +90,7 @@ func TestSampleAuthorizedKeys(t *testing.T) {
 
 // userWithKeys needs no account: rights go by number.
 func userWithKeys(t *testing.T, keys string) User {
-	u := User{Name: "ada", UID: 1500, GID: 1500, Home: scratch(t)}
+	u := User{Name: "ada", UID: 1500, GID: 1500, Home: scratch(t) + "/ada"}
 	put(t, keysPath(u), keys)
 	shell(t, "chown -R 1500:1500 "+u.Home)
 	return u

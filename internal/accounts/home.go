@@ -1,6 +1,7 @@
 package accounts
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -24,6 +25,26 @@ func EnsureHome(u User, homes string) error {
 		return fmt.Errorf("preparing the home of %s: %w", u.Name, err)
 	}
 	return nil
+}
+
+// welcome is EnsureHome for an account that is joining, whose old keys are to
+// count even if its cluster home was made beforehand.
+func welcome(u User, homes string) error {
+	if err := EnsureHome(u, homes); err != nil || u.keyHolder(homes) == u {
+		return err
+	}
+	return markOldKeys(u.at(homes))
+}
+
+func markOldKeys(u User) error {
+	return asOwner(u, func() error {
+		return appendTo(u, func(old []byte) ([]byte, error) {
+			if bytes.Contains(old, []byte(keepOldKeys)) {
+				return nil, nil
+			}
+			return []byte("\n" + keepOldKeys + "\n"), nil
+		})
+	})
 }
 
 func exists(path string) bool {
@@ -60,9 +81,7 @@ func createHome(u User, home string, hasOldKeys bool) error {
 	if err == nil && hasOldKeys {
 		inDraft := u
 		inDraft.Home = draft
-		err = asOwner(u, func() error {
-			return appendTo(inDraft, func([]byte) ([]byte, error) { return []byte("\n" + keepOldKeys + "\n"), nil })
-		})
+		err = markOldKeys(inDraft)
 	}
 	if err == nil {
 		err = os.Rename(draft, home)

@@ -35,7 +35,7 @@ func (r Keyring) Survey(ctx context.Context, names []string) ([]Candidate, error
 	homes := readOwners(r.Homes)
 	var all []Candidate
 	for _, u := range users {
-		c := r.Inspect(u)
+		c := r.inspect(u, true)
 		switch unfit := errors.Join(checkNewcomer(ctx, u, homes), checkHome(u, r.Homes)); {
 		case names != nil:
 			err = errors.Join(err, unfit)
@@ -77,9 +77,11 @@ func newcomers(ctx context.Context, names []string) ([]User, error) {
 }
 
 // Inspect counts the keys that u could log in with, and explains the others.
-func (r Keyring) Inspect(u User) Candidate {
+func (r Keyring) Inspect(u User) Candidate { return r.inspect(u, false) }
+
+func (r Keyring) inspect(u User, joining bool) Candidate {
 	c, now := Candidate{User: u}, time.Now()
-	for _, file := range r.files(u) {
+	for _, file := range r.files(u, joining) {
 		if file.err != nil && !errors.Is(file.err, fs.ErrNotExist) {
 			c.Warnings = append(c.Warnings, strings.ReplaceAll(file.err.Error(), "\n", "; "))
 		}
@@ -102,7 +104,7 @@ func (r Keyring) Inspect(u User) Candidate {
 // of Group: all of them, or none.
 func Import(ctx context.Context, users []User, homes string) error {
 	for _, u := range users {
-		if err := EnsureHome(u, homes); err != nil {
+		if err := welcome(u, homes); err != nil {
 			return err
 		}
 	}

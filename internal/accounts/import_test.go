@@ -38,10 +38,14 @@ func TestImport(t *testing.T) {
 		wantError(t, err, want)
 	}
 
+	shell(t, "install -d -o ada -m 700 "+ring.Homes+"/ada")
 	check(t, Import(t.Context(), []User{candidates[0].User, candidates[1].User, candidates[2].User}, ring.Homes))
 	d, err := Load(t.Context())
 	check(t, err)
 	wantText(t, fmt.Sprint(Names(d.Roster().Users), Names(d.With(Expired)), d.Users[0] == candidates[0].User), "[ada boss] [gone] true")
+
+	_, err = Add(t.Context(), "ada", []byte("restrict "+get(t, keysPath(d.Users[0]))), ring.Homes, 0)
+	wantError(t, err, "already listed with other options")
 
 	// Each replaces their keys, on a node.
 	key, line := newKey(t)
@@ -59,6 +63,8 @@ func TestImport(t *testing.T) {
 		} else {
 			check(t, try(key))
 			wantError(t, try(oldKey), "not listed")
+			shell(t, "rm "+keysPath(u.at(ring.Homes)))
+			wantError(t, try(oldKey), "no such file")
 		}
 	}
 }

@@ -57,18 +57,27 @@ func appendTo(u User, more func(old []byte) ([]byte, error)) error {
 	return f.Sync()
 }
 
+// checkSameOptions fails if a key is listed with other options: of two lines for one key, the laxer would decide.
+func checkSameOptions(listed, keys []authorizedKey) error {
+	for _, k := range keys {
+		if slices.ContainsFunc(listed, func(l authorizedKey) bool { return l.is(k.key) && !slices.Equal(l.options, k.options) }) {
+			return fmt.Errorf("the key %s is already listed with other options; edit that line", ssh.FingerprintSHA256(k.key))
+		}
+	}
+	return nil
+}
+
 // linesToAppend returns what the file old needs at its end to hold keys.
 func linesToAppend(old []byte, keys []authorizedKey) ([]byte, error) {
 	var lines []byte
 	present := parseAuthorizedKeys(old)
+	if err := checkSameOptions(keys, keys); err != nil {
+		return nil, err
+	}
 	for _, k := range keys {
-		switch i := slices.IndexFunc(present, func(p authorizedKey) bool { return p.is(k.key) }); {
-		case i < 0:
+		if !slices.ContainsFunc(present, func(p authorizedKey) bool { return p.is(k.key) }) {
 			present = append(present, k)
 			lines = fmt.Appendln(lines, k)
-		case !slices.Equal(present[i].options, k.options):
-			// Of two lines for one key, the laxer would decide.
-			return nil, fmt.Errorf("the key %s is already listed with other options; edit that line", ssh.FingerprintSHA256(k.key))
 		}
 	}
 	if len(lines) > 0 && len(old) > 0 && !bytes.HasSuffix(old, []byte("\n")) {

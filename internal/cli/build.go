@@ -27,8 +27,8 @@ func (a *app) imageBuildCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if from != "" && len(plan) == 1 {
-			return errors.New("--from needs a --recipe that adds to a system, not one that installs it")
+		if last := plan[len(plan)-1]; from != "" && (last.Suite != "" || last.Mirror != "" || last.SecurityMirror != nil) {
+			return errors.New("--from keeps the image's system, so it needs a --recipe that sets no suite or mirror")
 		}
 		if err := host.RequireRoot(); err != nil {
 			return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"os"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -28,25 +29,22 @@ func (a *app) imageImportCommand() *cobra.Command {
 }
 
 func (a *app) importImage(ctx context.Context, source, name string) error {
+	scratch, err := images.ScratchDir()
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(scratch)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	archive, out := io.Pipe()
-	read := make(chan struct{})
-	go func() {
-		defer close(read)
-		out.CloseWithError(images.Archive(ctx, source, a.in, out))
-	}()
+	// The source may be standard input, whose Read nothing can interrupt.
+	context.AfterFunc(ctx, func() { out.CloseWithError(context.Cause(ctx)) })
+	go func() { out.CloseWithError(images.Archive(ctx, source, a.in, scratch, out)) }()
 	image, err := a.client.Import(ctx, name, &meter{Reader: archive, board: a.board(), name: name, shown: time.Now()})
-	if err == nil {
-		return a.show(image, func() { a.say("Image %s is ready: %s, kernel %s.", image.Name, megabytes(image.Size), image.Kernel) })
+	if err != nil {
+		return err
 	}
-	cancel()
-	archive.Close()
-	select {
-	case <-read: // its scratch files are gone
-	case <-time.After(5 * time.Second): // it may be waiting for standard input
-	}
-	return err
+	return a.show(image, func() { a.say("Image %s is ready: %s, kernel %s.", image.Name, megabytes(image.Size), image.Kernel) })
 }
 
 func megabytes(size int64) string { return fmt.Sprintf("%.0f MB", float64(size)/1e6) }

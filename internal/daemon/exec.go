@@ -59,7 +59,7 @@ func (d *daemon) runOn(ctx context.Context, n cluster.Status, line string) api.O
 		outcome.Status, outcome.Error = exit.ExitStatus(), fmt.Sprint("exit status ", exit.ExitStatus())
 	case errors.Is(err, sshproxy.ErrUnreachable):
 		outcome.Error = sshproxy.ErrUnreachable.Error() // without its address, so that such nodes fold
-	case ctx.Err() != nil:
+	case ctx.Err() != nil && !errors.Is(err, sshproxy.ErrLeftRunning):
 		outcome.Error = context.Cause(ctx).Error()
 	case exited:
 		outcome.Error = "killed by signal " + exit.Signal()

@@ -110,6 +110,7 @@ func (a *agent) check(ctx context.Context) {
 	if err == nil && !a.proven {
 		err = a.prove()
 	}
+	working = slices.DeleteFunc(working, a.isImageAccount)
 	warnings := slices.Concat(a.warnings, a.applied.conflicts)
 	gpus, gpuErr := a.gpus.Latest()
 	if gpuErr != nil {
@@ -117,8 +118,7 @@ func (a *agent) check(ctx context.Context) {
 	}
 	a.link.update(func(r *wire.Report) {
 		r.Problems, r.Warnings, r.Proven = nil, warnings, a.proven
-		r.Revision, r.Missing = a.applied.revision, a.applied.missing
-		r.Users = slices.DeleteFunc(working, func(uid int) bool { return slices.Contains(r.Missing, uid) })
+		r.Revision, r.Users, r.Missing = a.applied.revision, working, a.applied.missing
 		r.GPUs, r.CPUs, r.Load = gpus, runtime.NumCPU(), loadAverage()
 		if err != nil {
 			r.Problems = strings.Split(err.Error(), "\n")

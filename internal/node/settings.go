@@ -3,8 +3,10 @@ package node
 import (
 	"errors"
 	"fmt"
+	"os/user"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -85,4 +87,13 @@ func (a *agent) evictStragglers(running processes) (err error) {
 		}
 	}
 	return err
+}
+
+// isImageAccount reports whether a uid means someone else here than on the bastion.
+func (a *agent) isImageAccount(uid int) bool {
+	if slices.ContainsFunc(a.settings.Roster.Users, func(u accounts.User) bool { return u.UID == uid }) {
+		return slices.Contains(a.applied.missing, uid)
+	}
+	_, err := user.LookupId(strconv.Itoa(uid))
+	return err == nil
 }

@@ -1,7 +1,6 @@
 package sshproxy
 
 import (
-	"cmp"
 	"context"
 	"crypto/ed25519"
 	"errors"
@@ -29,6 +28,9 @@ type Command struct {
 // shell still runs. sshd would not: it takes no signal request for root, and
 // leaves a command running when the connection breaks.
 const deadMansSwitch = "exec 3<&0 </dev/null; ( (read -r _ <&3; kill -0 $$ && trap '' TERM && kill -TERM 0 && sleep 5 && kill -KILL 0) >/dev/null 2>&1 & ); exec 3<&-\n"
+
+// ErrLeftRunning means that the shell ended well, but its output did not end in time.
+var ErrLeftRunning = errors.New("it did not end in time, and what it started in the background may still be running")
 
 // Run returns an *ssh.ExitError if the command fails. When ctx ends, the
 // command and its process group get SIGTERM, and five seconds later SIGKILL.
@@ -62,6 +64,8 @@ func (c Command) Run(ctx context.Context) error {
 		return err
 	}
 	defer context.AfterFunc(ctx, func() { input.Close() })()
-	// A shell that has ended well may have left a child that was still writing.
-	return cmp.Or(session.Wait(), ctx.Err())
+	if err := session.Wait(); err != nil || ctx.Err() == nil {
+		return err
+	}
+	return ErrLeftRunning
 }

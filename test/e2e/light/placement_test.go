@@ -108,7 +108,7 @@ func TestExec(t *testing.T) {
 	s.Exits(1, s.Admin, "bastionctl exec gpu01 -- head -c 2M /dev/urandom >out; status=$?; head -1 out; exit $status", "cut off at 1 MiB")
 
 	s.Exits(1, s.Admin, "bastionctl exec all --timeout 2s -- 'trap \"echo tidied\" TERM; sleep 1h; sleep 1h; :'", "gpu[01-02]: stopped after 2s", "  tidied")
-	s.Exits(1, s.Admin, "bastionctl exec all --timeout 1s -- '(sleep 9; echo late) &'", "stopped after 1s")
+	s.Exits(1, s.Admin, "bastionctl exec all --timeout 1s -- '(sleep 9; echo late) &'", "may still be running")
 	s.Exits(124, s.Admin, "timeout 2 bastionctl exec all -- 'sleep 1h; :'")
 	s.Eventually(s.Admin, "bastionctl exec all -- '! pgrep -x sleep'")
 	s.Do(s.Admin, "bastionctl exec all -- 'sleep 1h >/dev/null 2>&1 &' && sleep 1 && bastionctl exec all -- pgrep -x sleep")

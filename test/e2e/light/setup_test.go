@@ -34,6 +34,8 @@ func TestABadImageChangesNothing(t *testing.T) {
 	s.Exits(1, s.Admin, "bastionctl image import root/big --name v2", "not a tar archive")
 	s.Exits(1, s.Admin, "tar -C root -c . | head -c 9M | bastionctl image import - --name v2", "cut short")
 	s.Exits(1, s.Admin, "rm root/usr/sbin/sshd; bastionctl image import root --name v2", "add the package openssh-server")
+	s.Exits(124, s.Admin, "mkdir blobs; cp root/big blobs; timeout 2 bastionctl image import - --name v2 < <(tar -c blobs; exec sleep 1h 2>&-)")
+	s.Do(s.Admin, "! ls /var/tmp | grep bastionctl")
 	s.Exits(1, s.Admin, "bastionctl reimage gpu01 --image v2 --yes", "no image is named")
 	s.Check(s.Do(s.Admin, fingerprint) == before, "the images to be as they were")
 }

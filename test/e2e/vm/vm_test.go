@@ -107,7 +107,7 @@ func brokenImage(s rig.Script) {
 
 func buildFrom(s rig.Script) {
 	s.Do(s.Admin, `mkdir small; tar -C small -xf /mnt/tiny.tar; cd small; chmod 4711 sbin/mount.nfs; ln -s /etc/hostname etc/motd
-		for program in sh cat rm mkdir chmod mknod; do cp --parents /bin/$program $(ldd /bin/$program | grep -o '/[^ ]*') .; done
+		for program in sh cat rm mkdir chmod mknod ln; do cp --parents /bin/$program $(ldd /bin/$program | grep -o '/[^ ]*') .; done
 		bastionctl image import . --name small`)
 	s.Do(s.Admin, `install -m 600 demo.pub secret; cat >more.toml <<'END'
 commands = ["cat /etc/motd >/etc/copy 2>/dev/null"]

@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"sync"
 	"syscall"
 	"time"
 
@@ -37,8 +36,6 @@ type daemon struct {
 	key     ed25519.PrivateKey // nodes pin it
 	userCA  ed25519.PrivateKey // nodes' sshd trusts it
 	proxy   accounts.User
-
-	accounts sync.Mutex // held while they are changed
 }
 
 // Run serves the cluster until ctx ends. With ownProxy it also starts the SSH

@@ -70,6 +70,14 @@ func (k *keeper) run(ctx context.Context) {
 	}
 }
 
+// between runs a change between two syncs. One that saw an account half made
+// would bar it from sshd, and the reloads would turn admins away for a moment.
+func (k *keeper) between(change func() error) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return change()
+}
+
 // sync never fails: what it cannot do shows in `status`, and is tried again.
 func (k *keeper) sync(ctx context.Context) *snapshot {
 	k.mu.Lock()

@@ -37,10 +37,7 @@ func (d *daemon) listUsers(ctx context.Context, _ api.None) ([]api.User, error) 
 // changeAccounts makes one change at a time, and returns once the running
 // nodes have it. A caller who hangs up must not leave half of it.
 func (d *daemon) changeAccounts(ctx context.Context, event string, change func(context.Context) error) error {
-	d.accounts.Lock()
-	err := change(context.WithoutCancel(ctx))
-	d.accounts.Unlock()
-	if err != nil {
+	if err := d.keeper.between(func() error { return change(context.WithoutCancel(ctx)) }); err != nil {
 		return err
 	}
 	d.cluster.Tell("user", event)

@@ -38,6 +38,16 @@ func TestImportedUsersKeepTheirUIDsAndKeys(t *testing.T) {
 	s.Exits(refused, s.Outside, "ssh carol@bastion true", "Permission denied")
 }
 
+func TestAddingAUserLeavesTheAdminsSSHDAlone(t *testing.T) {
+	s := newCluster(t)
+	const written = "stat -c %y /etc/ssh/sshd_config.d/00-bastion.conf"
+	before := s.Do(s.Admin, written)
+	// So slow that the daemon's own look at the accounts falls due in the middle.
+	s.Do(s.Admin, `printf '#!/bin/sh\nsleep 6; exec /usr/sbin/usermod "$@"' >/usr/local/sbin/usermod; chmod +x /usr/local/sbin/usermod`)
+	addUsers(s, "bob")
+	prints(s, s.Admin, written, before)
+}
+
 func TestDisablingClosesEveryWayIn(t *testing.T) {
 	s := newCluster(t)
 	addUsers(s, "bob")

@@ -58,7 +58,8 @@ func copyArchive(ctx context.Context, from io.Reader, scratch string, archive io
 		return err
 	}
 	if !isSavedImage(start) {
-		_, err := io.Copy(archive, in)
+		// Not by bufio's WriteTo, which would hand the archive on in small parts.
+		_, err := io.CopyBuffer(archive, struct{ io.Reader }{in}, make([]byte, enough))
 		return err
 	}
 	return flatten(ctx, scratch, archive, func() (oci.Image, error) {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bufio"
 	"context"
 	"fmt"
 	"io"
@@ -40,7 +41,7 @@ func (a *app) importImage(ctx context.Context, source, name string) error {
 	// The source may be standard input, whose Read nothing can interrupt.
 	context.AfterFunc(ctx, func() { out.CloseWithError(context.Cause(ctx)) })
 	go func() { out.CloseWithError(images.Archive(ctx, source, a.in, scratch, out)) }()
-	image, err := a.client.Import(ctx, name, &meter{Reader: archive, board: a.board(), name: name, shown: time.Now()})
+	image, err := a.client.Import(ctx, name, &meter{Reader: bufio.NewReaderSize(archive, 1<<20), board: a.board(), name: name, shown: time.Now()})
 	if err != nil {
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"bastionctl/internal/durable"
 	"bastionctl/internal/run"
 )
 
@@ -22,6 +23,11 @@ func systemctl(ctx context.Context, args ...string) error {
 	return run.Quietly(ctx, "systemctl", args...)
 }
 
+// durably is for what changes the next boot: systemctl does not sync its links.
+func durably(ctx context.Context, args ...string) error {
+	return errors.Join(systemctl(ctx, args...), durable.SyncAll(unitDir))
+}
+
 // Install writes the bastion's units and starts the daemon, anew if it was
 // running, and the proxy too. No session ends.
 func Install(ctx context.Context, settings Settings) error {
@@ -33,7 +39,7 @@ func Install(ctx context.Context, settings Settings) error {
 		}
 		moved = moved || changed && name == proxySocket
 	}
-	if err := systemctl(ctx, "enable", networkUnit, daemonUnit); err != nil {
+	if err := durably(ctx, "enable", networkUnit, daemonUnit); err != nil {
 		return err
 	}
 	if moved {
@@ -49,12 +55,12 @@ func Install(ctx context.Context, settings Settings) error {
 
 // StartProxy gives the SSH proxy its port, now and at every boot.
 func StartProxy(ctx context.Context) error {
-	return systemctl(ctx, "enable", "--now", proxySocket)
+	return durably(ctx, "enable", "--now", proxySocket)
 }
 
 // StopProxy frees the proxy's port. The sessions that pass through it go on.
 func StopProxy(ctx context.Context) error {
-	return systemctl(ctx, "disable", "--now", proxySocket)
+	return durably(ctx, "disable", "--now", proxySocket)
 }
 
 // Uninstall stops and removes whichever of the bastion's units are there.
@@ -65,7 +71,7 @@ func Uninstall(ctx context.Context) (err error) {
 	for _, name := range bastionUnits {
 		path := filepath.Join(unitDir, name)
 		if _, statErr := os.Stat(path); statErr == nil {
-			err = errors.Join(err, systemctl(ctx, "disable", "--now", name), os.Remove(path))
+			err = errors.Join(err, durably(ctx, "disable", "--now", name), os.Remove(path))
 		}
 	}
 	return errors.Join(err, systemctl(ctx, "daemon-reload"))

@@ -30,12 +30,12 @@ quick: lint unit
 lint: $(LINT)
 	go vet ./...
 	$(LINT) run
-	shellcheck .ci/run $$(find test -name '*.sh')
+	shellcheck .ci/run $$(find test systemd -name '*.sh')
 
 unit: $(LINT)
 	go test -race -count=1 $$(go list ./... | grep -v /test/e2e/)
 
-bench: go
+bench: test-tools
 	go run ./test/bench
 
 $(LINT): | test-tools

@@ -73,6 +73,11 @@ func Extend(ctx context.Context, plan Plan, root string, log io.Writer) error {
 		if err := run(r.Commands); err != nil {
 			return err
 		}
+		if r.KernelArgs != "" {
+			if err := inRoot(ctx, nil, log, root, `mkdir -p "${1%/*}"; printf '\n%s\n' "$2" >>"$1"`, "/"+argsFile, r.KernelArgs); err != nil {
+				return fmt.Errorf("writing the kernel arguments: %w", err)
+			}
+		}
 	}
 	return nil
 }
@@ -130,10 +135,17 @@ func isolated(ctx context.Context, in io.Reader, log io.Writer, argv ...string) 
 	return cmd.Run()
 }
 
-// Pack writes the tree at root as a tar archive that Import takes.
-func Pack(ctx context.Context, root string, archive io.Writer) error {
-	cmd := exec.CommandContext(ctx, "tar", "--create", "--file=-", "--directory", root,
-		"--one-file-system", "--sort=name", "--numeric-owner", "--xattrs", ".")
+// Pack writes the tree at root as a tar archive that Import takes. It leaves
+// out the paths that match a pattern, as path.Match has them.
+func Pack(ctx context.Context, root string, archive io.Writer, leaveOut ...string) error {
+	args := []string{
+		"--create", "--file=-", "--directory", root, "--blocking-factor=2048", "--one-file-system", "--sort=name",
+		"--numeric-owner", "--xattrs", "--sparse", "--warning=no-file-ignored", "--anchored", "--no-wildcards-match-slash",
+	}
+	for _, pattern := range leaveOut {
+		args = append(args, "--exclude=."+pattern)
+	}
+	cmd := exec.CommandContext(ctx, "tar", append(args, ".")...)
 	cmd.Stdout, cmd.Stderr = archive, os.Stderr
 	if err := cmd.Run(); err != nil {
 		return fmt.Errorf("packing %s: %w", root, err)

@@ -3,15 +3,15 @@ package images
 import (
 	"bufio"
 	"bytes"
-	"compress/gzip"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"sync"
 
+	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
-	"github.com/ulikunitz/xz"
+	"github.com/mikelolasagasti/xz"
 )
 
 // The options are constants, so neither constructor can fail. Frames carry no
@@ -45,8 +45,23 @@ func (p Piece) unpack(frame []byte, into *buffer) ([]byte, error) {
 }
 
 func (p Piece) is(data []byte) bool {
-	return len(data) == p.Size && sha256.Sum256(data) == p.Hash
+	return pieceOf(data) == p
 }
+
+var zeros [maxPieceSize]byte
+
+// hole is the piece that is all zeros. A node leaves it unwritten, so a sparse file takes no room there.
+var hole = sync.OnceValue(func() Piece { return Piece{sha256.Sum256(zeros[:]), len(zeros)} })
+
+func pieceOf(data []byte) Piece {
+	if bytes.Equal(data, zeros[:]) {
+		return hole()
+	}
+	return Piece{sha256.Sum256(data), len(data)}
+}
+
+// maxDictionary is twice what `xz -9` uses.
+const maxDictionary = 128 << 20
 
 // decompress reads an archive or a kernel module: plain, gzip, xz or zstd.
 func decompress(source io.Reader) (io.ReadCloser, error) {
@@ -56,7 +71,7 @@ func decompress(source io.Reader) (io.ReadCloser, error) {
 	case bytes.HasPrefix(magic, []byte("\x1f\x8b")):
 		return gzip.NewReader(r)
 	case bytes.HasPrefix(magic, []byte("\xfd7zXZ\x00")):
-		plain, err := xz.NewReader(r)
+		plain, err := xz.NewReader(r, maxDictionary)
 		return io.NopCloser(plain), err
 	case bytes.HasPrefix(magic, []byte("\x28\xb5\x2f\xfd")):
 		plain, err := zstd.NewReader(r)

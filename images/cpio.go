@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"path"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 )
@@ -36,6 +37,22 @@ func (c *cpio) record(name string, mode uint32, data []byte) {
 		c.Write(part)
 		c.Write(make([]byte, -c.Len()&3))
 	}
+}
+
+// findInCPIO returns a file of an archive that this type made.
+func findInCPIO(archive []byte, name string) ([]byte, bool) {
+	const headerSize, sizeField = 110, 54
+	aligned := func(n int) int { return n + -n&3 }
+	at := bytes.Index(archive, fmt.Appendf(nil, "%08x%08x%s\x00", len(name)+1, 0, name)) + 16 - headerSize
+	if at < 0 {
+		return nil, false
+	}
+	size, err := strconv.ParseUint(string(archive[at+sizeField:][:8]), 16, 32)
+	start := aligned(at + headerSize + len(name) + 1)
+	if err != nil || start+int(size) > len(archive) {
+		return nil, false
+	}
+	return archive[start:][:size], true
 }
 
 func (c *cpio) finish() []byte {

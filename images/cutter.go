@@ -3,7 +3,6 @@ package images
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"hash/crc32"
 	"io"
 	"runtime"
@@ -79,7 +78,7 @@ func (c *cutter) cut() {
 	c.buffer, c.used = buffers.Get().(*buffer), 0
 	c.group.Go(func() error {
 		defer buffers.Put(full)
-		piece.Hash = sha256.Sum256(full[:piece.Size])
+		*piece = pieceOf(full[:piece.Size])
 		return c.keep(*piece, full[:piece.Size])
 	})
 }

@@ -3,6 +3,8 @@ package images
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"slices"
@@ -10,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
+	"golang.org/x/time/rate"
 
 	"bastionctl/internal/durable"
 )
@@ -18,40 +21,51 @@ import (
 type Progress struct {
 	Done     int64 `json:"done"`     // bytes of the image in place
 	Total    int64 `json:"total"`    // bytes of the image
-	Received int64 `json:"received"` // compressed bytes that crossed the network
+	Missing  int64 `json:"missing"`  // bytes of the pieces that have yet to cross the network
+	Received int64 `json:"received"` // compressed bytes that crossed it
 }
 
-// Fetch completes an image, taking each piece from the node's own disk if it
-// is there and else from the source. Every piece is checked against its hash,
-// and a fetch that was cut off goes on where it stopped.
-func (c Cache) Fetch(ctx context.Context, source Source, id Hash, report func(Progress)) error {
-	if _, err := c.Manifest(id); err == nil {
-		return nil
-	}
-	encoded, err := source.manifest(ctx, id)
-	if err != nil {
-		return err
-	}
+// Fetcher brings images into a node's cache, and passes them on as they come.
+type Fetcher struct {
+	Relay  *Relay
+	Route  *Route
+	Rate   int64 // in bytes a second, or 0 for no limit
+	Report func(Progress)
+}
+
+// Fetch completes an image, taking each piece from the node's own disk if it is
+// there and else from the route. Every piece is checked against its hash, even
+// in an image that is there already. So a fetch that was cut off goes on where
+// it stopped, and one that is repeated mends what the disk has damaged.
+func (f Fetcher) Fetch(ctx context.Context, id Hash) error {
+	cache := f.Relay.Cache
+	encoded, _ := os.ReadFile(cache.Path(id, manifestFile)) // the hash tells
 	manifest, err := decodeManifest(id, encoded)
 	if err != nil {
-		return err
+		if encoded, err = f.Route.Bastion.manifest(ctx, id); err != nil {
+			return blameStore(err)
+		}
+		if manifest, err = decodeManifest(id, encoded); err != nil {
+			return err
+		}
 	}
-	a := &assembly{targets: map[Hash][]place{}, copies: map[Hash]place{}, report: report}
+	a := &assembly{Fetcher: f, targets: map[Hash][]place{}, copies: map[Hash]place{}}
+	a.limiter = rate.NewLimiter(cmp.Or(rate.Limit(f.Rate), rate.Inf), 4*partSize)
 	defer a.close()
-	if err := a.plan(c, id, manifest); err != nil {
+	if err := a.plan(cache, id, manifest); err != nil {
 		return err
 	}
-	missing, err := a.reuse(ctx)
-	if err != nil {
+	a.offer = newOffer(cache, id, manifest, a.pieces)
+	f.Relay.offer(a.offer)
+	if err := a.fill(ctx); err != nil {
+		f.Relay.Forget()
+		a.offer.abandon()
 		return err
 	}
-	if err := a.download(ctx, source, missing); err != nil {
+	if err := durable.SyncAll(string(cache)); err != nil {
 		return err
 	}
-	if err := durable.SyncAll(string(c)); err != nil {
-		return err
-	}
-	return durable.WriteFile(c.Path(id, manifestFile), encoded, 0o600)
+	return durable.WriteFile(cache.Path(id, manifestFile), encoded, 0o600)
 }
 
 type place struct {
@@ -61,6 +75,9 @@ type place struct {
 
 // assembly is an image being put together.
 type assembly struct {
+	Fetcher
+	limiter *rate.Limiter
+	offer   *offer
 	pieces  []Piece          // each once, in file order
 	targets map[Hash][]place // where each belongs
 	copies  map[Hash]place   // where another image has it
@@ -69,7 +86,6 @@ type assembly struct {
 
 	mu       sync.Mutex // guards progress, and orders reports
 	progress Progress
-	report   func(Progress)
 }
 
 func (a *assembly) close() {
@@ -85,11 +101,14 @@ func (a *assembly) plan(c Cache, id Hash, manifest *Manifest) error {
 	}
 	a.resumed = slices.Contains(others, id)
 	for _, other := range others {
-		a.noteCopies(c, other)
+		if other != id {
+			a.noteCopies(c, other)
+		}
 	}
 	if err := os.MkdirAll(c.Path(id, ""), 0o700); err != nil {
 		return err
 	}
+	var needed int64
 	files := manifest.files()
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		f, err := os.OpenFile(c.Path(id, name), os.O_RDWR|os.O_CREATE, 0o600)
@@ -97,13 +116,38 @@ func (a *assembly) plan(c Cache, id Hash, manifest *Manifest) error {
 			return err
 		}
 		a.files = append(a.files, f)
-		a.progress.Total += files[name].Size()
-		for offset, piece := range files[name].placed() {
-			if a.targets[piece.Hash] == nil {
-				a.pieces = append(a.pieces, piece)
-			}
-			a.targets[piece.Hash] = append(a.targets[piece.Hash], place{f, offset})
+		var stat unix.Stat_t
+		if err := errors.Join(f.Truncate(files[name].Size()), unix.Fstat(int(f.Fd()), &stat)); err != nil {
+			return err
 		}
+		needed += a.noteTargets(f, files[name]) - stat.Blocks*512
+	}
+	return checkRoom(string(c), needed)
+}
+
+// noteTargets returns how much of the disk the file takes.
+func (a *assembly) noteTargets(f *os.File, blob Blob) (size int64) {
+	a.progress.Total += blob.Size()
+	for offset, piece := range blob.placed() {
+		if a.targets[piece.Hash] == nil {
+			a.pieces = append(a.pieces, piece)
+		}
+		a.targets[piece.Hash] = append(a.targets[piece.Hash], place{f, offset})
+		if piece != hole() {
+			size += int64(piece.Size)
+		}
+	}
+	return size
+}
+
+// checkRoom fails a fetch that would fill the disk under people's jobs, before it does.
+func checkRoom(dir string, needed int64) error {
+	var disk unix.Statfs_t
+	if err := unix.Statfs(dir, &disk); err != nil {
+		return os.NewSyscallError("statfs", err)
+	}
+	if free := int64(disk.Bfree) * disk.Bsize; needed > free {
+		return fmt.Errorf("%w: the image needs %d MB more, and the node's disk has %d MB", unix.ENOSPC, needed/1e6, free/1e6)
 	}
 	return nil
 }
@@ -124,72 +168,78 @@ func (a *assembly) noteCopies(c Cache, id Hash) {
 	}
 }
 
-// reuse places the pieces that the disk has intact, and returns the others.
-func (a *assembly) reuse(ctx context.Context) (missing []Piece, err error) {
-	var group errgroup.Group
-	group.SetLimit(workers())
-	found := make([]bool, len(a.pieces))
-	for i, piece := range a.pieces {
-		from, ok := a.copies[piece.Hash]
-		if !ok && !a.resumed {
-			continue
-		} else if !ok {
-			from = a.targets[piece.Hash][0]
-		}
-		group.Go(func() error {
-			scratch := buffers.Get().(*buffer)
-			defer buffers.Put(scratch)
-			n, _ := from.file.ReadAt(scratch[:min(piece.Size, maxPieceSize)], from.offset) // the hash tells
-			if found[i] = ctx.Err() == nil && piece.is(scratch[:n]); !found[i] {
-				return ctx.Err()
-			}
-			return a.put(piece, scratch[:n], 0)
-		})
-	}
-	err = group.Wait()
-	for i, piece := range a.pieces {
-		if !found[i] {
-			missing = append(missing, piece)
+// fill has the disk and the network work at the same time. Then it downloads
+// what the disk should have had, and did not.
+func (a *assembly) fill(ctx context.Context) error {
+	var near, far []Piece
+	for _, piece := range a.pieces {
+		if a.copies[piece.Hash].file != nil || a.resumed || piece == hole() {
+			near = append(near, piece)
+		} else {
+			far = append(far, piece)
 		}
 	}
-	return missing, err
-}
-
-func (a *assembly) download(ctx context.Context, source Source, pieces []Piece) (err error) {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(2 * workers())
-	take := func(piece Piece, frame *buffer, size int) {
+	a.advance(func(progress *Progress) { progress.Missing = Blob(far).Size() })
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(workers() + 1)
+	group.Go(func() error { return a.download(groupCtx, far) })
+	for _, piece := range near {
 		group.Go(func() error {
-			scratch := buffers.Get().(*buffer)
-			defer buffers.Put(scratch)
-			defer buffers.Put(frame)
-			data, err := piece.unpack(frame[:size], scratch)
-			if err != nil {
+			if err := groupCtx.Err(); err != nil {
 				return err
 			}
-			return a.put(piece, data, size)
+			return a.reuse(piece)
 		})
 	}
-	for batch := range slices.Chunk(pieces, piecesPerRequest) {
-		if err = source.frames(ctx, batch, take); err != nil {
-			break
-		}
+	if err := group.Wait(); err != nil {
+		return err
 	}
-	return cmp.Or(group.Wait(), err)
+	return a.download(ctx, near)
 }
 
-func (a *assembly) put(piece Piece, data []byte, received int) error {
-	for _, to := range a.targets[piece.Hash] {
+// reuse places a piece if the disk has it intact.
+func (a *assembly) reuse(piece Piece) error {
+	scratch := buffers.Get().(*buffer)
+	defer buffers.Put(scratch)
+	lacking := a.targets[piece.Hash]
+	if a.resumed || piece == hole() {
+		lacking = slices.DeleteFunc(slices.Clone(lacking), func(at place) bool { _, ok := piece.readFrom(at, scratch); return ok })
+	}
+	var data []byte
+	if found := len(lacking) == 0; !found {
+		if data, found = piece.readFrom(a.copies[piece.Hash], scratch); !found {
+			a.advance(func(progress *Progress) { progress.Missing += int64(piece.Size) })
+			return nil
+		}
+	}
+	if err := a.put(piece, data, lacking); err != nil {
+		return err
+	}
+	a.offer.copied(piece.Hash)
+	return nil
+}
+
+func (p Piece) readFrom(at place, into *buffer) (data []byte, intact bool) {
+	n, _ := at.file.ReadAt(into[:min(p.Size, maxPieceSize)], at.offset) // the hash tells, also if there is no file
+	return into[:n], p.is(into[:n])
+}
+
+// put writes a piece to the places that lack it, and counts it as done in all.
+func (a *assembly) put(piece Piece, data []byte, places []place) error {
+	for _, to := range places {
 		if _, err := to.file.WriteAt(data, to.offset); err != nil {
 			return err
 		}
 		// A hint: the disk works while the network does, instead of after it.
 		_ = unix.SyncFileRange(int(to.file.Fd()), to.offset, int64(len(data)), unix.SYNC_FILE_RANGE_WRITE)
 	}
+	a.advance(func(progress *Progress) { progress.Done += int64(piece.Size * len(a.targets[piece.Hash])) })
+	return nil
+}
+
+func (a *assembly) advance(change func(*Progress)) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.progress.Done += int64(len(data) * len(a.targets[piece.Hash]))
-	a.progress.Received += int64(received)
-	a.report(a.progress)
-	return nil
+	change(&a.progress)
+	a.Report(a.progress)
 }

@@ -8,7 +8,8 @@ import (
 	"io"
 	"net/http/httptest"
 	"os"
-	"path/filepath"
+	"strings"
+	"syscall"
 	"testing"
 
 	"bastionctl/test/tinyroot"
@@ -38,14 +39,26 @@ func newTransfer(t *testing.T) transfer {
 	s := newStore(t)
 	server := httptest.NewServer(s.Handler())
 	t.Cleanup(server.Close)
-	return transfer{t, s, Source{server.Client(), server.URL}, Cache(t.TempDir())}
+	return transfer{t, s, Source{Client: server.Client(), URL: server.URL}, Cache(t.TempDir())}
+}
+
+func (t transfer) fetcher(report func(Progress)) Fetcher {
+	return Fetcher{Relay: &Relay{Cache: t.cache}, Route: &Route{Bastion: t.source}, Report: report}
 }
 
 // fetch checks that the files arrive whole, and returns the bytes that were sent.
 func (t transfer) fetch(d *Draft) int64 {
 	t.Helper()
 	var last Progress
-	must(t, t.cache.Fetch(t.Context(), t.source, d.ID, func(p Progress) { last = p }))
+	must(t, t.fetcher(func(p Progress) { last = p }).Fetch(t.Context(), d.ID))
+	if t.holds(d); last.Done != last.Total || last.Missing != 0 {
+		t.Errorf("progress ended at %+v", last)
+	}
+	return last.Received
+}
+
+func (t transfer) holds(d *Draft) {
+	t.Helper()
 	for name, blob := range d.Manifest.files() {
 		want, wantErr := io.ReadAll(t.store.Open(blob))
 		got, gotErr := os.ReadFile(t.cache.Path(d.ID, name))
@@ -53,10 +66,6 @@ func (t transfer) fetch(d *Draft) int64 {
 			t.Errorf("%s differs", name)
 		}
 	}
-	if last.Done != last.Total {
-		t.Errorf("progress ended at %+v", last)
-	}
-	return last.Received
 }
 
 func TestOnlyWhatIsMissingIsSent(tt *testing.T) {
@@ -80,11 +89,11 @@ func TestACutOffFetchGoesOn(tt *testing.T) {
 	d := add(tt, t.store, tinyroot.Tar(bulky()))
 	ctx, cut := context.WithCancel(t.Context())
 	defer cut()
-	if err := t.cache.Fetch(ctx, t.source, d.ID, func(p Progress) {
-		if p.Received > bulk/3 {
+	if err := t.fetcher(func(p Progress) {
+		if p.Received > bulk/2 {
 			cut()
 		}
-	}); err == nil {
+	}).Fetch(ctx, d.ID); err == nil {
 		t.Fatal("the fetch was not cut off")
 	}
 	if _, err := t.cache.Manifest(d.ID); err == nil {
@@ -104,6 +113,58 @@ func TestDamageOnTheNodeIsNotCopied(tt *testing.T) {
 	t.fetch(add(tt, t.store, tinyroot.Tar(files)))
 }
 
+func TestFetchingAgainMendsDamageAndNothingElse(tt *testing.T) {
+	t := newTransfer(tt)
+	d := add(tt, t.store, tinyroot.Tar(bulky()))
+	t.fetch(d)
+	sh(tt, "/", "dd if=/dev/zero bs=1k seek=2000 count=1 conv=notrunc of="+t.cache.Path(d.ID, RootFile))
+	if sent := t.fetch(d); sent == 0 || sent > maxPieceSize+1000 {
+		t.Errorf("mending took %d bytes", sent)
+	}
+}
+
+func TestASparseFileTakesNoRoomOnTheNode(tt *testing.T) {
+	t, dir := newTransfer(tt), tt.TempDir()
+	must(t, os.WriteFile(dir+"/tiny.tar", tinyroot.Tar(tinyroot.Files()), 0o600))
+	sh(tt, dir, "mkdir root; tar -C root -xf tiny.tar; truncate -s 64M root/sparse; echo end >>root/sparse")
+	var archive bytes.Buffer
+	must(t, Pack(t.Context(), dir+"/root", &archive))
+	d := add(tt, t.store, archive.Bytes())
+	t.fetch(d)
+	sh(tt, "/", "test $(du -k "+t.cache.Path(d.ID, RootFile)+" | cut -f1) -lt 2000")
+}
+
+func TestAFetchThatCannotFitWritesNothing(tt *testing.T) {
+	t := newTransfer(tt)
+	sh(tt, "/", "mount -t tmpfs -o size=8m tmpfs "+string(t.cache))
+	defer sh(tt, "/", "umount "+string(t.cache))
+	d := add(tt, t.store, tinyroot.Tar(bulky()))
+	err := t.fetcher(func(p Progress) { t.Errorf("it began: %+v", p) }).Fetch(t.Context(), d.ID)
+	if !errors.Is(err, syscall.ENOSPC) || !strings.Contains(err.Error(), "has 8 MB") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestRemovalSparesOtherImagesAndAnImportUnderWay(tt *testing.T) {
+	t, files := newTransfer(tt), bulky()
+	kept, old := add(tt, t.store, tinyroot.Tar(tinyroot.Files())), add(tt, t.store, tinyroot.Tar(files))
+	files["etc/new"] = "new"
+	draft, err := t.store.Import(t.Context(), bytes.NewReader(tinyroot.Tar(files)))
+	must(t, err)
+	freed, err := t.store.Keep([]Hash{kept.ID})
+	if _, gone := t.store.Manifest(old.ID); err != nil || gone == nil || freed < bulk*0.95 {
+		t.Errorf("freed %d bytes: %v, %v", freed, err, gone)
+	}
+	must(t, errors.Join(draft.Commit(), draft.Close()))
+	t.fetch(kept)
+	t.fetch(draft)
+
+	must(t, os.WriteFile(t.store.manifestPath(draft.ID), nil, 0o600))
+	if freed, err := t.store.Keep([]Hash{draft.ID}); freed > 0 || err == nil {
+		t.Errorf("beside a damaged manifest, freed %d bytes: %v", freed, err)
+	}
+}
+
 func TestDamageInTheStoreIsNamedAndRepairedByImport(tt *testing.T) {
 	for name, damage := range map[string]func(string) error{
 		"missing": os.Remove,
@@ -112,8 +173,8 @@ func TestDamageInTheStoreIsNamedAndRepairedByImport(tt *testing.T) {
 		tt.Run(name, func(tt *testing.T) {
 			t, archive := newTransfer(tt), tinyroot.Tar(tinyroot.Files())
 			d := add(tt, t.store, archive)
-			must(t, damage(filepath.Join(t.store.pieces[0], d.Manifest.Root[1].Hash.String())))
-			if err := t.cache.Fetch(t.Context(), t.source, d.ID, func(Progress) {}); !errors.Is(err, ErrDamaged) {
+			must(t, damage(t.store.pieces.path(d.Manifest.Root[1].Hash)))
+			if err := t.fetcher(func(Progress) {}).Fetch(t.Context(), d.ID); !errors.Is(err, ErrDamaged) {
 				t.Errorf("got %v", err)
 			}
 			t.fetch(add(tt, t.store, archive))

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	goerofs "github.com/erofs/go-erofs"
 
@@ -26,7 +27,8 @@ type Draft struct {
 	Manifest *Manifest
 
 	store   *Store
-	dir     string // the pieces that the store lacks
+	dir     pieceDir
+	kept    sync.Map
 	encoded []byte
 }
 
@@ -37,7 +39,7 @@ func (s *Store) Import(ctx context.Context, archive io.Reader) (*Draft, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Draft{store: s, dir: dir, Manifest: &Manifest{Format: manifestFormat}}
+	d := &Draft{store: s, dir: pieceDir(dir), Manifest: &Manifest{Format: manifestFormat}}
 	if err := d.fill(ctx, archive); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
@@ -49,7 +51,7 @@ func (d *Draft) fill(ctx context.Context, archive io.Reader) (err error) {
 	if m.Root, err = d.addRoot(ctx, archive); err != nil {
 		return err
 	}
-	root, err := goerofs.Open(append(pieceDirs{d.dir}, d.store.pieces...).open(m.Root))
+	root, err := goerofs.Open(d.dir.open(m.Root))
 	if err != nil {
 		return err
 	}
@@ -58,6 +60,9 @@ func (d *Draft) fill(ctx context.Context, archive io.Reader) (err error) {
 		return err
 	}
 	m.KernelVersion = kernel.version
+	if m.KernelArgs, err = readArgs(root); err != nil {
+		return err
+	}
 	if m.Kernel, err = d.add(ctx, func(c *cutter) error { return copyFile(c, root, kernel.file) }); err != nil {
 		return err
 	}
@@ -82,19 +87,22 @@ func (d *Draft) add(ctx context.Context, write func(*cutter) error) (Blob, error
 // keep stores a piece unless the store has it whole, so importing an image
 // again repairs it.
 func (d *Draft) keep(piece Piece, data []byte) error {
-	scratch := buffers.Get().(*buffer)
-	defer buffers.Put(scratch)
-	if d.store.pieces.holds(piece.Hash, data, scratch) {
+	if _, twice := d.kept.LoadOrStore(piece.Hash, true); twice {
 		return nil
 	}
-	f, err := os.OpenFile(filepath.Join(d.dir, piece.Hash.String()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if errors.Is(err, os.ErrExist) {
-		return nil // the image holds it twice
-	} else if err != nil {
-		return err
+	scratch := buffers.Get().(*buffer)
+	defer buffers.Put(scratch)
+	path := d.dir.path(piece.Hash)
+	// The link keeps the piece even if the image that has it is removed meanwhile.
+	if os.Link(d.store.pieces.path(piece.Hash), path) == nil {
+		if d.dir.holds(piece.Hash, data, scratch) {
+			return nil
+		}
+		if err := os.Remove(path); err != nil {
+			return err
+		}
 	}
-	_, err = f.Write(encoder().EncodeAll(data, scratch[:0]))
-	return errors.Join(err, f.Close())
+	return os.WriteFile(path, encoder().EncodeAll(data, scratch[:0]), 0o600)
 }
 
 func (d *Draft) addRoot(ctx context.Context, archive io.Reader) (Blob, error) {
@@ -116,7 +124,7 @@ func (d *Draft) addRoot(ctx context.Context, archive io.Reader) (Blob, error) {
 	if err != nil {
 		return nil, err
 	}
-	head := Piece{Hash: sha256.Sum256(firstBlock), Size: len(firstBlock)}
+	head := pieceOf(firstBlock)
 	return slices.Insert(body, 0, head), d.keep(head, firstBlock)
 }
 
@@ -177,23 +185,23 @@ func (r *countingReader) Read(p []byte) (int, error) {
 
 // Commit puts the image in the store, durably.
 func (d *Draft) Commit() error {
-	fresh, err := os.ReadDir(d.dir)
+	fresh, err := os.ReadDir(string(d.dir))
 	if err != nil {
 		return err
 	}
-	if err := durable.SyncAll(d.dir); err != nil {
+	if err := durable.SyncAll(string(d.dir)); err != nil {
 		return err
 	}
 	for _, piece := range fresh {
-		if err := os.Rename(filepath.Join(d.dir, piece.Name()), filepath.Join(d.store.pieces[0], piece.Name())); err != nil {
+		if err := os.Rename(filepath.Join(string(d.dir), piece.Name()), filepath.Join(string(d.store.pieces), piece.Name())); err != nil {
 			return err
 		}
 	}
 	if err := durable.WriteFile(d.store.manifestPath(d.ID), d.encoded, 0o600); err != nil {
 		return err
 	}
-	return durable.SyncAll(d.dir)
+	return durable.SyncAll(string(d.dir))
 }
 
 // Close drops whatever was not committed.
-func (d *Draft) Close() error { return os.RemoveAll(d.dir) }
+func (d *Draft) Close() error { return os.RemoveAll(string(d.dir)) }

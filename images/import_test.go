@@ -13,6 +13,8 @@ import (
 	"strings"
 	"testing"
 
+	"bastionctl/images/cmdline"
+	"bastionctl/images/kmod"
 	"bastionctl/test/netns"
 	"bastionctl/test/tinyroot"
 )
@@ -115,6 +117,54 @@ func TestTheKernelMountsExactlyWhatWasPacked(t *testing.T) {
 	sh(t, dir, "diff --text want got; grep -q security.capability got; grep -q posix_acl_default got")
 }
 
+func TestACLsAsTextBecomeTheSameACLs(t *testing.T) {
+	dir, s, files := t.TempDir(), newStore(t), tinyroot.Files()
+	files["etc/passwd"], files["etc/group"] = "daemon:x:1:1::/:/bin/sh\n", "adm:x:4:\n"
+	must(t, os.WriteFile(dir+"/tiny.tar", tinyroot.Tar(files), 0o600))
+	sh(t, dir, `mkdir root mnt; tar -C root -xf tiny.tar; cd root; mkdir acl; touch acl/file
+		setfacl -m u:54321:rw,u:daemon:x,g:adm:r acl/file; setfacl -dm g:adm:rx acl`)
+	const show = "getfacl -Rn acl; stat -c %a acl/file"
+	for _, pack := range []string{"tar --acls --sort=name -cf - .", "bsdtar --no-xattrs --format=pax -cf - ."} {
+		save(t, s, add(t, s, []byte(sh(t, dir+"/root", pack))).Manifest.Root, dir+"/root.erofs")
+		got := sh(t, dir, "mount -o loop,ro root.erofs mnt; trap 'cd ..; umount mnt' EXIT; cd mnt; "+show)
+		if want := sh(t, dir+"/root", show); got != want {
+			t.Errorf("%s gives %s, want %s", pack, got, want)
+		}
+	}
+}
+
+func TestKernelArgumentsAreReadAsPeopleSaveThem(t *testing.T) {
+	files := tinyroot.Files()
+	files[argsFile] = "\ufeff# For peer-to-peer copies.\r\niommu=pt  pci=realloc # both\r\n\r\nnvidia.NVreg_X=1"
+	if got := add(t, newStore(t), tinyroot.Tar(files)).Manifest.KernelArgs; got != "iommu=pt pci=realloc nvidia.NVreg_X=1" {
+		t.Errorf("got %q", got)
+	}
+	for _, bad := range []string{"init=/bin/sh", "bastion.server=1.2.3.4", "a=$b", `a="b c"`, "--", "#x", strings.Repeat("a ", 700)} {
+		if cmdline.Check(bad) == nil {
+			t.Errorf("%q passes", bad)
+		}
+	}
+}
+
+func TestOnlyDriversInTheInitramfsOrTheKernelCount(t *testing.T) {
+	files, modules := tinyroot.Files(), "lib/modules/"+tinyroot.Kernel+"/"
+	files[modules+"modules.builtin"] += "kernel/ahci.ko\n"
+	files[modules+"modules.dep"] += "kernel/igb.ko:\nkernel/rare.ko:\n"
+	files[modules+"modules.alias"] += "alias pci:v1d* igb\nalias pci:v2d* rare\n"
+	files[modules+"kernel/igb.ko"] = "igb"
+	s := newStore(t)
+	drivers, err := s.BootDrivers(add(t, s, tinyroot.Tar(files)).ID)
+	must(t, err)
+	for device, want := range map[kmod.Device]bool{
+		{Modalias: "pci:v1d7", Module: "renamed"}: true, {Modalias: "pci:v9d9", Module: "ahci"}: true,
+		{Modalias: "pci:v3d7", Module: "igb"}: false, {Modalias: "pci:v2d7", Module: "rare"}: false,
+	} {
+		if drivers.Drives(device) != want {
+			t.Errorf("%+v: want %v", device, want)
+		}
+	}
+}
+
 func TestIdentityIsLeftOut(t *testing.T) {
 	files := tinyroot.Files()
 	files["etc/ssh/ssh_host_ed25519_key"], files["./etc/machine-id"] = "SECRET", "SECRET"
@@ -170,7 +220,8 @@ func TestABadArchiveIsExplainedAndLeavesNothing(t *testing.T) {
 		"path leads out":      {withEntries(t, tar.Header{Name: "../../etc/passwd"}), "leads out of the image"},
 		"through a link":      {withEntries(t, tar.Header{Name: "out", Typeflag: tar.TypeSymlink, Linkname: "/etc"}, tar.Header{Name: "out/passwd"}), "not a directory"},
 		"link to nothing":     {withEntries(t, tar.Header{Name: "x", Typeflag: tar.TypeLink, Linkname: "/etc/shadow"}), "does not hold"},
-		"ACL only as text":    {withEntries(t, tar.Header{Name: "x", PAXRecords: map[string]string{"SCHILY.acl.access": "mask::rw-"}}), "--xattrs"},
+		"ACL of a stranger":   {withEntries(t, tar.Header{Name: "x", PAXRecords: map[string]string{"SCHILY.acl.access": "user:eve:r--,mask::rw-"}}), `no user "eve"`},
+		"kernel argument":     {edited(func(f map[string]string) { f[argsFile] = "quiet;reboot" }), "may hold only"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newStore(t)

@@ -2,11 +2,13 @@ package images
 
 import (
 	"bytes"
+	"cmp"
 	"debug/elf"
 	"encoding/json"
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -48,7 +50,7 @@ func writeInitramfs(w io.Writer, root fs.FS, modules kmod.Index) error {
 
 func addModules(archive *cpio, root fs.FS, all kmod.Index) error {
 	packed := kmod.Index{}
-	for _, name := range all.LoadOrder(slices.Concat(kmod.Helpers, kmod.Essential, kmod.Drivers)...) {
+	for _, name := range all.LoadOrder(slices.Concat(kmod.Helpers, kmod.Essential, kmod.Drivers, kmod.Watchdogs)...) {
 		module := all[name]
 		data, err := readBootFile(root, module.File)
 		if err != nil {
@@ -61,6 +63,32 @@ func addModules(archive *cpio, root fs.FS, all kmod.Index) error {
 	index, err := json.Marshal(packed)
 	archive.add(kmod.IndexPath, unix.S_IFREG|0o644, index)
 	return err
+}
+
+// BootDrivers returns the modules that an image has before its root is mounted:
+// those in its initramfs, and those built into its kernel.
+func (s *Store) BootDrivers(id Hash) (kmod.Index, error) {
+	manifest, manifestErr := s.Manifest(id)
+	root, rootErr := s.Root(id)
+	if err := cmp.Or(manifestErr, rootErr); err != nil {
+		return nil, err
+	}
+	index, err := kmod.ReadIndex(root, "lib/modules/"+manifest.KernelVersion)
+	if err != nil {
+		return nil, err
+	}
+	maps.DeleteFunc(index, func(_ string, module kmod.Module) bool { return module.File != "" })
+	plain, err := decompress(s.Open(manifest.Initramfs))
+	if err != nil {
+		return nil, err
+	}
+	defer plain.Close()
+	archive, err := io.ReadAll(plain)
+	if err != nil {
+		return nil, err
+	}
+	packed, _ := findInCPIO(archive, kmod.IndexPath) // without it, there is no JSON
+	return index, json.Unmarshal(packed, &index)
 }
 
 // addProgram adds a program or library, and those that it is linked against.

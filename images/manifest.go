@@ -73,23 +73,25 @@ func (b Blob) placed() iter.Seq2[int64, Piece] {
 type Manifest struct {
 	Format        int    `json:"format"`
 	KernelVersion string `json:"kernel_version"`
+	KernelArgs    string `json:"kernel_args,omitempty"`
 	Root          Blob   `json:"root"`
 	Kernel        Blob   `json:"kernel"`
 	Initramfs     Blob   `json:"initramfs"` // without init: see InitArchive
 }
 
-// BootID is the same for two images if the kernel of one can run the other.
-func (m *Manifest) BootID() string {
+// BootID is the same for two images, each with its kernel arguments, if the kernel of one can run the other.
+func (m *Manifest) BootID(args string) string {
 	sum := sha256.New()
 	for _, piece := range m.Kernel {
 		sum.Write(piece.Hash[:])
 	}
+	sum.Write([]byte(args))
 	return hex.EncodeToString(sum.Sum(nil)[:8])
 }
 
 func decodeManifest(id Hash, data []byte) (*Manifest, error) {
 	if sha256.Sum256(data) != id {
-		return nil, fmt.Errorf("the manifest of image %.12s is damaged", id)
+		return nil, fmt.Errorf("the manifest of image %.12s is %w", id, ErrDamaged)
 	}
 	var m Manifest
 	if err := json.Unmarshal(data, &m); err != nil {

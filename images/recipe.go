@@ -11,6 +11,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"bastionctl/images/cmdline"
 )
 
 //go:embed recipes
@@ -49,6 +51,8 @@ type Recipe struct {
 	Prepare  []string        `toml:"prepare"`
 	Packages []string        `toml:"packages"`
 	Commands []string        `toml:"commands"`
+
+	KernelArgs string `toml:"kernel_args"` // after those of the base
 }
 
 // File is a file to put in an image, given as text or by a path on this machine.
@@ -124,7 +128,7 @@ func (r Recipe) validate() error {
 			return fmt.Errorf("the file %q: %w", to, err)
 		}
 	}
-	return nil
+	return cmdline.Check(r.KernelArgs)
 }
 
 func (f File) validate(to string) error {

@@ -8,14 +8,17 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"sort"
+
+	goerofs "github.com/erofs/go-erofs"
 )
 
 // Store keeps the bastion's images: a file for each manifest, and a zstd frame
 // for each piece, however many images share it.
 type Store struct {
 	dir    string
-	pieces pieceDirs
+	pieces pieceDir
 }
 
 // OpenStore opens the store in dir, and clears away imports that were cut off.
@@ -28,7 +31,7 @@ func OpenStore(dir string) (*Store, error) {
 			return nil, fmt.Errorf("opening the image store: %w", err)
 		}
 	}
-	return &Store{dir: dir, pieces: pieceDirs{filepath.Join(dir, "pieces")}}, nil
+	return &Store{dir: dir, pieces: pieceDir(filepath.Join(dir, "pieces"))}, nil
 }
 
 func (s *Store) manifestPath(id Hash) string {
@@ -51,31 +54,39 @@ func readManifest(id Hash, path string) (*Manifest, error) {
 // Open returns a file of an image, checked as it is read.
 func (s *Store) Open(blob Blob) *io.SectionReader { return s.pieces.open(blob) }
 
-// pieceDirs are the directories in which a piece is looked for, in order.
-type pieceDirs []string
-
-func (dirs pieceDirs) frame(hash Hash, into *buffer) ([]byte, error) {
-	for _, dir := range dirs {
-		f, err := os.Open(filepath.Join(dir, hash.String()))
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
-		} else if err != nil {
-			return nil, err
-		}
-		n, err := f.ReadAt(into[:], 0)
-		f.Close()
-		if err != nil && !errors.Is(err, io.EOF) {
-			return nil, err
-		}
-		return into[:n], nil
+// Root returns the files of an image.
+func (s *Store) Root(id Hash) (fs.FS, error) {
+	manifest, err := s.Manifest(id)
+	if err != nil {
+		return nil, err
 	}
-	return nil, fmt.Errorf("piece %.12s: %w", hash, ErrDamaged)
+	return goerofs.Open(s.Open(manifest.Root))
 }
 
-func (dirs pieceDirs) read(piece Piece, into *buffer) ([]byte, error) {
+// pieceDir is a directory of frames, each named by the hash of its piece.
+type pieceDir string
+
+func (dir pieceDir) path(hash Hash) string { return filepath.Join(string(dir), hash.String()) }
+
+func (dir pieceDir) frame(hash Hash, into *buffer) ([]byte, error) {
+	f, err := os.Open(dir.path(hash))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("piece %.12s: %w", hash, ErrDamaged)
+	} else if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	n, err := f.ReadAt(into[:], 0)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	return into[:n], nil
+}
+
+func (dir pieceDir) read(piece Piece, into *buffer) ([]byte, error) {
 	scratch := buffers.Get().(*buffer)
 	defer buffers.Put(scratch)
-	frame, err := dirs.frame(piece.Hash, scratch)
+	frame, err := dir.frame(piece.Hash, scratch)
 	if err != nil {
 		return nil, err
 	}
@@ -83,8 +94,8 @@ func (dirs pieceDirs) read(piece Piece, into *buffer) ([]byte, error) {
 }
 
 // holds reports whether the stored piece unpacks to data.
-func (dirs pieceDirs) holds(hash Hash, data []byte, scratch *buffer) bool {
-	frame, err := dirs.frame(hash, scratch)
+func (dir pieceDir) holds(hash Hash, data []byte, scratch *buffer) bool {
+	frame, err := dir.frame(hash, scratch)
 	if err != nil {
 		return false
 	}
@@ -94,8 +105,8 @@ func (dirs pieceDirs) holds(hash Hash, data []byte, scratch *buffer) bool {
 	return err == nil && bytes.Equal(stored, data)
 }
 
-func (dirs pieceDirs) open(blob Blob) *io.SectionReader {
-	r := &blobReader{dirs: dirs, blob: blob, recent: map[int][]byte{}}
+func (dir pieceDir) open(blob Blob) *io.SectionReader {
+	r := &blobReader{dir: dir, blob: blob}
 	for offset := range blob.placed() {
 		r.offsets = append(r.offsets, offset)
 	}
@@ -104,27 +115,47 @@ func (dirs pieceDirs) open(blob Blob) *io.SectionReader {
 
 // blobReader reads a blob at random, for one goroutine.
 type blobReader struct {
-	dirs    pieceDirs
+	dir     pieceDir
 	blob    Blob
 	offsets []int64
-	recent  map[int][]byte // by index: walking a path goes to and fro between a few pieces
+	recent  []unpacked // the latest last: walking a path goes to and fro between a few pieces
 }
 
-const recentPieces = 8
+type unpacked struct {
+	index  int
+	buffer *buffer
+	data   []byte
+}
+
+const recentPieces = 16
 
 func (r *blobReader) ReadAt(p []byte, offset int64) (n int, err error) {
 	for n < len(p) {
 		at := offset + int64(n)
 		i := sort.Search(len(r.offsets), func(i int) bool { return r.offsets[i] > at }) - 1
-		if r.recent[i] == nil {
-			if len(r.recent) == recentPieces {
-				clear(r.recent)
-			}
-			if r.recent[i], err = r.dirs.read(r.blob[i], new(buffer)); err != nil {
-				return n, err
-			}
+		data, err := r.piece(i)
+		if err != nil {
+			return n, err
 		}
-		n += copy(p[n:], r.recent[i][at-r.offsets[i]:])
+		n += copy(p[n:], data[at-r.offsets[i]:])
 	}
 	return n, nil
+}
+
+func (r *blobReader) piece(index int) (data []byte, err error) {
+	at := slices.IndexFunc(r.recent, func(u unpacked) bool { return u.index == index })
+	if at < 0 && len(r.recent) < recentPieces {
+		r.recent = slices.Insert(r.recent, 0, unpacked{index: -1, buffer: new(buffer)})
+	}
+	at = max(at, 0)
+	u := r.recent[at]
+	if u.index != index {
+		r.recent[at].index = -1
+		if u.data, err = r.dir.read(r.blob[index], u.buffer); err != nil {
+			return nil, err
+		}
+		u.index = index
+	}
+	r.recent = append(slices.Delete(r.recent, at, at+1), u)
+	return u.data, nil
 }

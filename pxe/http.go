@@ -50,12 +50,15 @@ func (s *Server) serveBootFile(w http.ResponseWriter, r *http.Request) {
 			s.cfg.Inventory.Observe(machine.Name, Kernel, "")
 		}
 	case "/" + initrdName:
-		err = sendFile(w, machine.Boot.Initrd)
+		if err = sendFile(w, machine.Boot.Initrd); err == nil {
+			s.cfg.Inventory.Observe(machine.Name, Initrd, "")
+		}
 	default:
 		http.NotFound(w, r)
 	}
 	if err != nil {
 		s.cfg.Log.Warn("sending a boot file", "node", machine.Name, "file", r.URL.Path, "err", err)
+		s.cfg.Inventory.Observe(machine.Name, Failed, err.Error())
 	}
 }
 

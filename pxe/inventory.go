@@ -39,11 +39,13 @@ type File struct {
 // Step is something that was seen of a boot.
 type Step string
 
-// The steps of a boot in order, then the two ways for one not to begin.
+// The steps of a boot in order, then the ways for one to fail.
 const (
 	Offered     Step = "offer"       // firmware or iPXE was offered an address
 	Loader      Step = "loader"      // the whole loader was sent
 	Kernel      Step = "kernel"      // the whole kernel was sent
+	Initrd      Step = "initrd"      // and then the whole initramfs
+	Failed      Step = "unsent"      // a boot file was not
 	Stranger    Step = "stranger"    // an unknown MAC asked for an address
 	Unsupported Step = "unsupported" // we have no loader for this firmware
 )

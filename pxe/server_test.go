@@ -155,13 +155,14 @@ initrd --name initrd.img http://10.20.0.1:7080/initrd.img || exit 1
 boot || exit 1
 exit 1
 `
-	for name, content := range map[string]string{scriptName: script, kernelName: kernel, initrdName: "initrd"} {
+	for _, file := range [][2]string{{scriptName, script}, {kernelName, kernel}, {initrdName, "initrd"}} {
+		name, content := file[0], file[1]
 		got := curl(t, "-w ' %header{content-length}' "+bootURL(address.Addr(), name))
 		if want := fmt.Sprint(content, " ", len(content)); got != want {
 			t.Errorf("%s: got %.300q, want %.300q", name, got, want)
 		}
 	}
-	inventory.wantSteps(t, "gpu01 kernel")
+	inventory.wantSteps(t, "gpu01 kernel", "gpu01 initrd")
 }
 
 func TestFailuresReachTheLoader(t *testing.T) {
@@ -181,7 +182,7 @@ func TestFailuresReachTheLoader(t *testing.T) {
 	if got, _ := tftpRead(t, udpOn(t, "node", "10.20.0.11:0"), "ipxe.iso"); got != tftpNotFound {
 		t.Errorf("for a file that is no loader, got %.40q", got)
 	}
-	inventory.wantSteps(t)
+	inventory.wantSteps(t, `gpu01 unsent kernel argument "a b" would not pass through iPXE unchanged`, "gpu01 unsent EOF", "gpu01 unsent file does not exist")
 }
 
 func TestFilesGoOnlyToMachinesThatShouldBoot(t *testing.T) {

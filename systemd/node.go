@@ -15,7 +15,12 @@ import (
 // AgentBinary is where a node keeps bastionctl.
 const AgentBinary = "/usr/local/bin/bastionctl"
 
-const agentUnit = "bastion-agent.service"
+const (
+	agentUnit   = "bastion-agent.service"
+	agentWanted = unitDir + "/multi-user.target.wants/" + agentUnit
+	userLimits  = unitDir + "/user.slice.d/00-bastion.conf"
+	kexecHook   = "/usr/lib/systemd/system-shutdown/bastion-unload-gpus"
+)
 
 // networkUnits would undo the address that init set, or wait for one of their own.
 var networkUnits = []string{
@@ -25,18 +30,33 @@ var networkUnits = []string{
 
 // InstallAgent adds the agent to a system whose systemd has yet to start.
 func InstallAgent(binary []byte) error {
-	wants := filepath.Join(unitDir, "multi-user.target.wants")
+	wants := filepath.Dir(agentWanted)
 	_, err := writeUnit(agentUnit, Settings{Binary: AgentBinary})
 	err = errors.Join(err,
 		durable.WriteFile(AgentBinary, binary, 0o755),
 		os.MkdirAll(wants, 0o755),
 		limitUsers(),
-		renameio.Symlink("../"+agentUnit, filepath.Join(wants, agentUnit)),
+		renameio.Symlink("../"+agentUnit, agentWanted),
 	)
 	for _, name := range networkUnits {
 		err = errors.Join(err, renameio.Symlink(os.DevNull, filepath.Join(unitDir, name)))
 	}
 	return err
+}
+
+// InstallKexecHook has the GPUs' drivers unloaded before a kexec.
+func InstallKexecHook() error {
+	script, err := units.ReadFile("units/unload-gpus.sh")
+	return errors.Join(err, durable.WriteFile(kexecHook, script, 0o755))
+}
+
+// NodeFiles returns the paths of all that this package writes on a node.
+func NodeFiles() []string {
+	paths := []string{AgentBinary, agentWanted, userLimits, kexecHook}
+	for _, name := range append([]string{agentUnit}, networkUnits...) {
+		paths = append(paths, filepath.Join(unitDir, name))
+	}
+	return paths
 }
 
 // limitUsers keeps some memory out of the users' reach. The kernel would not
@@ -49,5 +69,5 @@ func limitUsers() error {
 	total := info.Totalram * uint64(info.Unit)
 	reserve := min(max(total/32, 384<<20), 4<<30, total/2)
 	text := fmt.Appendf(nil, "# Written by bastionctl at every boot.\n[Slice]\nMemoryMax=%d\n", total-reserve)
-	return durable.WriteFile(filepath.Join(unitDir, "user.slice.d/00-bastion.conf"), text, 0o644)
+	return durable.WriteFile(userLimits, text, 0o644)
 }

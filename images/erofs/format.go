@@ -2,7 +2,6 @@ package erofs
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -106,9 +105,6 @@ const (
 )
 
 func encodeXattrs(pax map[string]string) ([]byte, error) {
-	if hasACLOnlyAsText(pax) {
-		return nil, errors.New("its ACL is stored only as text: pack the archive with tar --xattrs")
-	}
 	var out []byte
 	for _, key := range slices.Sorted(maps.Keys(pax)) {
 		name, ok := strings.CutPrefix(key, paxXattr)
@@ -133,11 +129,4 @@ func encodeXattrs(pax map[string]string) ([]byte, error) {
 		return nil, nil
 	}
 	return append(make([]byte, xattrHeaderSize), out...), nil
-}
-
-// hasACLOnlyAsText reports whether dropping tar's text form would lose an ACL.
-// One without a mask says no more than the mode does.
-func hasACLOnlyAsText(pax map[string]string) bool {
-	return strings.Contains(pax["SCHILY.acl.access"], "mask:") && pax[paxXattr+"system.posix_acl_access"] == "" ||
-		pax["SCHILY.acl.default"] != "" && pax[paxXattr+"system.posix_acl_default"] == ""
 }

@@ -28,11 +28,16 @@ type Writer struct {
 	blocks  int64 // written so far, the first included
 	entries int
 	root    *inode
+
+	textACLs []textACL
+	accounts map[string]*strings.Builder // the image's passwd and group
 }
+
+const maxAccountFile = 16 << 20
 
 // NewWriter starts an image whose second and later blocks go to body.
 func NewWriter(body io.Writer) *Writer {
-	return &Writer{body: body, blocks: 1, root: newDirectory()}
+	return &Writer{body: body, blocks: 1, root: newDirectory(), accounts: map[string]*strings.Builder{}}
 }
 
 // Add adds one entry, reading the content of a regular file to its end.
@@ -44,9 +49,16 @@ func (w *Writer) Add(h *tar.Header, content io.Reader) error {
 	if err != nil {
 		return err
 	}
+	if kind := accountFiles[strings.Join(steps, "/")]; kind != "" && h.Size < maxAccountFile {
+		w.accounts[kind] = new(strings.Builder)
+		content = io.TeeReader(content, w.accounts[kind])
+	}
 	n, err := w.store(h, content)
 	if err != nil {
 		return err
+	}
+	if onlyAsText(h.PAXRecords, "SCHILY.acl.access") || onlyAsText(h.PAXRecords, "SCHILY.acl.default") {
+		w.textACLs = append(w.textACLs, textACL{n, h.Name, h.PAXRecords})
 	}
 	return w.place(steps, n)
 }
@@ -91,6 +103,11 @@ func (w *Writer) writeData(n *inode, data io.Reader, size int64) error {
 
 // Finish writes the directories and inodes, and returns the first block.
 func (w *Writer) Finish() ([]byte, error) {
+	for _, acl := range w.textACLs {
+		if err := acl.resolve(w.accounts); err != nil {
+			return nil, err
+		}
+	}
 	inodes := list(w.root)
 	for _, n := range inodes {
 		if n.children == nil {

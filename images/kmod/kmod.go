@@ -27,6 +27,13 @@ var Drivers = []string{
 	"virtio_pci", "virtio_net", "virtio_blk", "virtio_scsi", "virtio_rng",
 }
 
+// Watchdogs restart a node whose kernel hangs in a trial. The first two find
+// Intel's. The BMC's is left out, since it would go on counting through POST.
+var Watchdogs = []string{"lpc_ich", "i2c_i801", "iTCO_wdt", "sp5100_tco", "wdat_wdt", "hpwdt", "i6300esb", SoftWatchdog}
+
+// SoftWatchdog stands in on a machine that has none.
+const SoftWatchdog = "softdog"
+
 // Module is a kernel module.
 type Module struct {
 	File    string   `json:"file"` // empty when built into the kernel

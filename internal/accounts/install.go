@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/google/renameio/v2"
@@ -59,6 +60,21 @@ func (r Roster) Install(root string) (conflicts []string, err error) {
 	return conflicts, nil
 }
 
+// OwnFiles returns the paths of the files that only Install writes.
+func OwnFiles() []string { return []string{"/etc/" + ledgerFile, "/etc/" + sudoersFile} }
+
+// Strip returns, by their paths, the other files of the system at root as they would be without the cluster's accounts.
+func Strip(root string) (map[string]string, error) {
+	old, err := readNodeFiles(filepath.Join(root, "etc"))
+	files := map[string]string{}
+	for _, w := range plan(old, Roster{}.replace(old)) {
+		if path := "/etc/" + w.name; !slices.Contains(OwnFiles(), path) {
+			files[path] = w.text
+		}
+	}
+	return files, err
+}
+
 type write struct {
 	name, text string
 	mode       fs.FileMode // for a file that is new
@@ -81,6 +97,8 @@ func plan(old, want nodeFiles) []write {
 	}
 	add("group", old.group, want.group, 0o644)
 	add("shadow", old.shadow, want.shadow, 0o600)
+	add("subuid", old.subuid, want.subuid, 0o644)
+	add("subgid", old.subgid, want.subgid, 0o644)
 	add("passwd", old.passwd, want.passwd, 0o644)
 	add(ledgerFile, both, want.ledger, 0o644)
 	return writes
@@ -102,6 +120,8 @@ func readNodeFiles(etc string) (nodeFiles, error) {
 		gshadow: read("gshadow", true),
 		sudoers: read(sudoersFile, true),
 		ledger:  read(ledgerFile, true),
+		subuid:  read("subuid", true),
+		subgid:  read("subgid", true),
 	}
 	return files, errors.Join(errs...)
 }

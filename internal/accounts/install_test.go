@@ -1,6 +1,7 @@
 package accounts
 
 import (
+	"maps"
 	"fmt"
 	"os"
 	"strings"
@@ -44,13 +45,33 @@ func install(t *testing.T, r Roster, root string) {
 	}
 }
 
+func withDocker(admin string) string { return strings.Replace(imageGroup, "docker:x:999:", "docker:x:999:"+admin, 1) }
+
+func TestContainerIDsMeetNobodyElses(t *testing.T) {
+	const third = firstSubID + 3*subIDs
+	r := Roster{Users: []User{person("late", subRanges+2, 100), person("ada", 2, 100), person("high", third+5, 100)}}
+	wantText(t, r.withSubIDs("build:100000:65536\ngone:2147483648:65536"),
+		"build:100000:65536\nada:2147614720:65536\nlate:2147745792:65536\nhigh:2148270080:65536\n")
+}
+
+func TestStripGivesBackTheImagesFiles(t *testing.T) {
+	root := newImage(t)
+	install(t, twoPeople(), root)
+	files, err := Strip(root)
+	check(t, err)
+	want := map[string]string{"/etc/passwd": imagePasswd, "/etc/shadow": imageShadow, "/etc/group": imageGroup, "/etc/subuid": "", "/etc/subgid": ""}
+	if !maps.Equal(files, want) {
+		t.Errorf("got %q", files)
+	}
+}
+
 func TestInstall(t *testing.T) {
 	root := newImage(t)
 	shell(t, "cd "+root+"/etc; chown 0:42 shadow; chmod 640 shadow; echo root:*:: >gshadow")
 	install(t, twoPeople(), root)
 	wantText(t, get(t, root+"/etc/passwd"), imagePasswd+"ada:x:1001:1001:Ada  evil x 0:/home/ada:/bin/sh\nbob:x:1002:100::/home/bob:/bin/bash\n")
 	wantText(t, get(t, root+"/etc/shadow"), imageShadow+"ada:*:::::::\nbob:*:::::::\n")
-	wantText(t, get(t, root+"/etc/group"), imageGroup+"ada:x:1001:\nlab:x:2001:bob\ncluster:x:2000:ada,bob\n")
+	wantText(t, get(t, root+"/etc/group"), withDocker("ada")+"ada:x:1001:\nlab:x:2001:bob\ncluster:x:2000:ada,bob\n")
 	wantText(t, get(t, root+"/etc/gshadow"), "root:*::\nada:*::\nlab:*::bob\ncluster:*::ada,bob\n")
 	wantText(t, shell(t, "cd "+root+"/etc; stat -c '%a %g' shadow sudoers.d/bastion; tail -n +2 sudoers.d/bastion"),
 		"640 42\n440 0\n\"ada\" ALL=(ALL:ALL) NOPASSWD: ALL\n")
@@ -170,7 +191,7 @@ func FuzzMergeKeepsTheImageAndSettles(f *testing.F) {
 		anyShell := func(string) bool { return true }
 		once, _ := r.merge(nodeFiles{passwd: imagePasswd, shadow: imageShadow, group: imageGroup}, anyShell)
 		added, kept := strings.CutPrefix(once.passwd, imagePasswd)
-		if !kept || !strings.HasPrefix(once.group, imageGroup) || strings.Count(added, "\n") > 1 || strings.Count(added, ":") != 6*len(parseUsers(added)) {
+		if !kept || !strings.HasPrefix(once.group, imageGroup) && !strings.HasPrefix(once.group, withDocker(name)) || strings.Count(added, "\n") > 1 || strings.Count(added, ":") != 6*len(parseUsers(added)) {
 			t.Errorf("got %+v", once)
 		}
 		if twice, _ := r.merge(once, anyShell); twice != once {

@@ -9,7 +9,7 @@ import (
 )
 
 // nodeFiles is the text of a node's account files.
-type nodeFiles struct{ passwd, shadow, group, gshadow, sudoers, ledger string }
+type nodeFiles struct{ passwd, shadow, group, gshadow, sudoers, ledger, subuid, subgid string }
 
 // A ledger is the set of entries that are ours, as "user NAME UID" and
 // "group NAME GID". With the id, an entry that we only meant to write does not
@@ -41,13 +41,23 @@ func (l ledger) names(kind string) map[string]bool {
 
 // merge returns the files with the entries of r in place of our earlier ones.
 func (r Roster) merge(old nodeFiles, hasShell func(string) bool) (nodeFiles, []string) {
+	fitted, conflicts := r.fit(old.image(hasShell))
+	return fitted.replace(old), conflicts
+}
+
+// image returns the accounts that are not ours.
+func (old nodeFiles) image(hasShell func(string) bool) image {
 	ours := parseLedger(old.ledger)
-	img := image{
+	return image{
 		users: slices.DeleteFunc(parseUsers(old.passwd), func(u User) bool { return ours[userClaim(u)] }),
 		// Group is always ours, so that no account of the image gets past sshd.
 		groups:   slices.DeleteFunc(parseGroups(old.group), func(g UnixGroup) bool { return ours[groupClaim(g)] || g.Name == Group }),
 		hasShell: hasShell,
 	}
+}
+
+func (r Roster) replace(old nodeFiles) nodeFiles {
+	ours, img := parseLedger(old.ledger), old.image(nil)
 	staleUsers, staleGroups := ours.names("user"), ours.names("group")
 	for _, u := range img.users {
 		delete(staleUsers, u.Name)
@@ -55,13 +65,13 @@ func (r Roster) merge(old nodeFiles, hasShell func(string) bool) (nodeFiles, []s
 	for _, g := range img.groups {
 		delete(staleGroups, g.Name)
 	}
-	fitted, conflicts := r.fit(img)
-	want := fitted.render()
+	want := r.render()
 	want.passwd = replaceLines(old.passwd, staleUsers, want.passwd)
 	want.shadow = replaceLines(old.shadow, staleUsers, want.shadow)
-	want.group = replaceLines(old.group, staleGroups, want.group)
-	want.gshadow = replaceLines(old.gshadow, staleGroups, want.gshadow)
-	return want, conflicts
+	want.group = r.withDockerAdmins(replaceLines(old.group, staleGroups, want.group), img)
+	want.gshadow = r.withDockerAdmins(replaceLines(old.gshadow, staleGroups, want.gshadow), img)
+	want.subuid, want.subgid = r.withSubIDs(old.subuid), r.withSubIDs(old.subgid)
+	return want
 }
 
 // render returns the files as they would be with nothing in them but r.
@@ -85,7 +95,10 @@ func (r Roster) render() nodeFiles {
 		gshadow = append(gshadow, g.Name+":*::"+members)
 		claims[groupClaim(g)] = true
 	}
-	return nodeFiles{joinLines(passwd), joinLines(shadow), joinLines(group), joinLines(gshadow), joinLines(sudoers), claims.String()}
+	return nodeFiles{
+		passwd: joinLines(passwd), shadow: joinLines(shadow), group: joinLines(group), gshadow: joinLines(gshadow),
+		sudoers: joinLines(sudoers), ledger: claims.String(),
+	}
 }
 
 // field blanks whatever would end a field or a line.

@@ -22,19 +22,17 @@ var GetStatus = Endpoint[None, Status]{"GET", "/status"}
 
 // For root.
 var (
-	ListEvents  = Endpoint[EventQuery, []Event]{"POST", "/events/query"}
-	AddNode     = Endpoint[NewNode, Node]{"POST", "/nodes"}
-	RemoveNodes = Endpoint[Selection, []string]{"POST", "/nodes/remove"}
-	OrderNodes  = Endpoint[Reimage, []Node]{"POST", "/nodes/reimage"}
-	ListImages  = Endpoint[None, []Image]{"GET", "/images"}
-	DrainNodes  = Endpoint[Drain, []Node]{"POST", "/nodes/drain"}
-	TagNodes    = Endpoint[Tagging, []Node]{"POST", "/nodes/tag"}
-	RunCommand  = Endpoint[Command, []Outcome]{"POST", "/nodes/exec"}
+	ListEvents   = Endpoint[EventQuery, []Event]{"POST", "/events/query"}
+	AddNode      = Endpoint[NewNode, Node]{"POST", "/nodes"}
+	RemoveNodes  = Endpoint[Selection, []string]{"POST", "/nodes/remove"}
+	OrderNodes   = Endpoint[Reimage, []Node]{"POST", "/nodes/reimage"}
+	CancelOrders = Endpoint[Selection, []Node]{"POST", "/nodes/cancel"}
+	SelectNodes  = Endpoint[Selection, []Node]{"POST", "/nodes/query"}
+	NodeLogs     = Endpoint[EventQuery, Logs]{"POST", "/nodes/logs"}
+	DrainNodes   = Endpoint[Drain, []Node]{"POST", "/nodes/drain"}
+	TagNodes     = Endpoint[Tagging, []Node]{"POST", "/nodes/tag"}
+	RunCommand   = Endpoint[Command, []Outcome]{"POST", "/nodes/exec"}
 )
-
-// ImagePath, followed by a name, is for root. A PUT of a tar archive returns
-// the Image, and a GET returns its root file system, in EROFS.
-const ImagePath = "/images/"
 
 // Error is the body of every answer but 200.
 type Error struct {
@@ -51,28 +49,34 @@ type Status struct {
 
 // Node is a compute server.
 type Node struct {
-	Name        string     `json:"name"`
-	MACs        []string   `json:"macs"`
-	IP          netip.Addr `json:"ip"`
-	State       string     `json:"state"`
-	Detail      string     `json:"detail"`
-	Image       string     `json:"image"` // that it runs, or else the last on which it was ready
-	Users       []string   `json:"users"` // who has work there
-	Tags        []string   `json:"tags"`
-	GPUs        int        `json:"gpus"`
-	FreeGPUs    int        `json:"free_gpus"`
-	Drained     bool       `json:"drained"`
-	DrainReason string     `json:"drain_reason"`
-	Warnings    []string   `json:"warnings"`
-	Order       Order      `json:"order,omitzero"`
+	Name          string     `json:"name"`
+	MACs          []string   `json:"macs"`
+	IP            netip.Addr `json:"ip"`
+	State         string     `json:"state"`
+	Detail        string     `json:"detail"`
+	Image         string     `json:"image"` // that it runs, or else the last on which it was ready
+	Users         []string   `json:"users"` // who has work there
+	Tags          []string   `json:"tags"`
+	GPUs          int        `json:"gpus"`
+	FreeGPUs      int        `json:"free_gpus"`
+	Drained       bool       `json:"drained"`
+	DrainReason   string     `json:"drain_reason"`
+	Warnings      []string   `json:"warnings"`
+	PreviousImage string     `json:"previous_image"`
+	KernelArgs    string     `json:"kernel_args"`      // beyond bastionctl's own
+	Kexec         bool       `json:"kexec"`            // false if its reimages go through the firmware
+	Source        string     `json:"source,omitempty"` // the node that it is fetching from
+	Order         Order      `json:"order,omitzero"`
 }
 
 // Order is a node's latest reimage.
 type Order struct {
-	Number  int    `json:"number"`
-	Image   string `json:"image"`
-	Open    bool   `json:"open"`
-	Failure string `json:"failure,omitempty"`
+	Number    int    `json:"number"`
+	Image     string `json:"image"`
+	Open      bool   `json:"open"`
+	Cancelled bool   `json:"cancelled,omitempty"` // by the admin, or by another node's failure
+	Failure   string `json:"failure,omitempty"`   // why it was closed without success
+	Batch     int    `json:"batch,omitempty"`     // of a rolling one
 }
 
 // NewNode describes a machine to add.
@@ -119,26 +123,32 @@ type Outcome struct {
 
 // Reimage asks for orders.
 type Reimage struct {
-	Nodes  string `json:"nodes"`
-	Image  string `json:"image"`
-	Disk   string `json:"disk"`
-	Wipe   bool   `json:"wipe"`
-	NewKey bool   `json:"new_key"`
-	DryRun bool   `json:"dry_run"`
-}
-
-// Image is a system that nodes can run.
-type Image struct {
-	Name   string    `json:"name"`
-	ID     string    `json:"id"`
-	Kernel string    `json:"kernel"`
-	Size   int64     `json:"size"`
-	Added  time.Time `json:"added"`
+	Nodes     string        `json:"nodes"`
+	Image     string        `json:"image"`
+	Disk      string        `json:"disk"`
+	Wipe      bool          `json:"wipe"`
+	NewKey    bool          `json:"new_key"`
+	Rolling   bool          `json:"rolling"`
+	Batch     int           `json:"batch"`
+	WhenIdle  bool          `json:"when_idle"`
+	FewerGPUs bool          `json:"fewer_gpus"`
+	Kexec     *bool         `json:"kexec"`
+	Trial     time.Duration `json:"trial"`
+	DryRun    bool          `json:"dry_run"`
 }
 
 // EventQuery asks for the latest events.
 type EventQuery struct {
-	Limit int `json:"limit"`
+	Node  string `json:"node"` // or empty for all
+	Limit int    `json:"limit"`
+}
+
+// Logs is a node's story.
+type Logs struct {
+	Events       []Event `json:"events"`
+	Failure      string  `json:"failure"` // of its latest reimage
+	Journal      string  `json:"journal"` // its own warnings, also from a trial that failed
+	JournalError string  `json:"journal_error"`
 }
 
 // Event is something that happened.

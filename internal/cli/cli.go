@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"regexp"
 	"strings"
 	"syscall"
 
@@ -47,11 +48,13 @@ func (a *app) root() *cobra.Command {
 	cobra.EnableCommandSorting = false
 	root := group("bastionctl", "Run a GPU cluster from its bastion",
 		a.initCommand(), a.installCommand(), a.confirmCommand(), a.statusCommand(), a.eventsCommand(),
-		group("image", "Build, import and list the systems that nodes run", a.imageBuildCommand(), a.imageImportCommand(), a.imageListCommand()),
-		group("node", "Add, list, tag, drain and remove compute servers", a.nodeAddCommand(), a.nodeListCommand(),
+		group("image", "Make, compare and remove the systems that nodes run", a.imageBuildCommand(), a.imageImportCommand(), a.imageCaptureCommand(),
+			a.imageListCommand(), a.imageShowCommand(), a.imageDiffCommand(), a.imageRemoveCommand()),
+		group("node", "Add, list, tag, drain and remove compute servers", a.nodeAddCommand(), a.nodeListCommand(), a.nodeLogsCommand(),
 			a.nodeTagCommand("tag", "Give nodes tags, for USER+TAG and @TAG", true), a.nodeTagCommand("untag", "Take tags from nodes", false),
 			a.nodeDrainCommand(), a.nodeResumeCommand(), a.nodeRemoveCommand()),
-		a.reimageCommand(), a.execCommand(),
+		a.reimageCommand(), group("rollout", "Watch or cancel reimages that are under way", a.rolloutWatchCommand(), a.rolloutCancelCommand()),
+		a.execCommand(),
 		group("user", "Add, import, list and disable the people who may log in",
 			a.userAddCommand(), a.userImportCommand(), a.userListCommand(), a.userDisableCommand(), a.userEnableCommand()),
 		group("firewall", "Look at the firewall", a.firewallShowCommand()),
@@ -81,12 +84,12 @@ func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 	return cmd
 }
 
-// command makes a command that takes n arguments, or more if its use ends one with "...".
+// command makes a command that takes n arguments, or more if its use ends one with "..." or has one in brackets.
 func command(use, short string, n int, run func(ctx context.Context, args []string) error) *cobra.Command {
 	return &cobra.Command{
 		Use: use, Short: short, DisableFlagsInUseLine: true,
 		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) < n || len(args) > n && !strings.Contains(use, "...") {
+			if len(args) < n || len(args) > n+len(optional.FindAllString(use, -1)) && !strings.Contains(use, "...") {
 				return errors.New("usage: " + cmd.UseLine())
 			}
 			return nil
@@ -94,6 +97,8 @@ func command(use, short string, n int, run func(ctx context.Context, args []stri
 		RunE: func(cmd *cobra.Command, args []string) error { return run(cmd.Context(), args) },
 	}
 }
+
+var optional = regexp.MustCompile(`\[[A-Z]+\]`)
 
 func require(cmd *cobra.Command, flags ...string) {
 	for _, flag := range flags {

@@ -2,14 +2,16 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"bastionctl/internal/api"
+	"bastionctl/internal/nodeset"
+	"bastionctl/internal/wire"
 )
 
 const (
@@ -17,12 +19,18 @@ const (
 	stateDrained = "drained"
 )
 
+// watchTime allows for a fetch, two trials, and three passes through firmware that takes 20 minutes.
+const watchTime = 2 * time.Hour
+
 func (a *app) reimageCommand() *cobra.Command {
 	var request api.Reimage
-	var yes bool
+	var yes, kexec bool
 	var limit time.Duration
+	var flags *pflag.FlagSet
 	cmd := command("reimage NODES", "Start nodes afresh on an image, and watch until they are ready", 1, func(ctx context.Context, args []string) error {
-		request.Nodes = args[0]
+		if request.Nodes = args[0]; flags.Changed("kexec") {
+			request.Kexec = &kexec
+		}
 		if !yes {
 			if err := a.askReimage(ctx, request); err != nil {
 				return err
@@ -32,21 +40,26 @@ func (a *app) reimageCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		ctx, cancel := context.WithTimeout(ctx, limit)
-		defer cancel()
-		nodes, err := a.watch(ctx, ordered)
-		return errors.Join(err, a.show(nodes, func() {
-			if err == nil {
-				a.sayReady(nodes)
-			}
-		}))
+		if flags.Changed("timeout") || !request.Rolling && !request.WhenIdle {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, limit)
+			defer cancel()
+		}
+		return a.watch(ctx, ordered)
 	})
-	cmd.Flags().StringVar(&request.Image, "image", "", "the image (default: the one the node has, or the only one)")
-	cmd.Flags().StringVar(&request.Disk, "disk", "", "serial or WWN of the disk to overwrite, if it is not the only one or not blank")
-	cmd.Flags().BoolVar(&request.Wipe, "wipe", false, "also empty /scratch")
-	cmd.Flags().BoolVar(&request.NewKey, "new-key", false, "let the node enrol again, after it has lost its disk")
-	cmd.Flags().BoolVar(&yes, "yes", false, "do not ask")
-	cmd.Flags().DurationVar(&limit, "timeout", time.Hour, "how long to watch; the order stands all the same")
+	flags = cmd.Flags()
+	flags.StringVar(&request.Image, "image", "", `the image, or "previous" (default: the one the node has, or the only one)`)
+	flags.BoolVar(&request.Rolling, "rolling", false, "restart one node first, then a few at a time, and stop at the first failure")
+	flags.IntVar(&request.Batch, "batch", 0, "how many at a time, with --rolling (default: a quarter)")
+	flags.BoolVar(&request.WhenIdle, "when-idle", false, "restart each node only once it has no logins, processes or GPU memory in use")
+	flags.BoolVar(&request.Wipe, "wipe", false, "also empty /scratch and the containers' storage")
+	flags.StringVar(&request.Disk, "disk", "", "serial or WWN of the disk to overwrite, if it is not the only one or not blank")
+	flags.BoolVar(&request.NewKey, "new-key", false, "let the node enrol again, after it has lost its disk")
+	flags.BoolVar(&request.FewerGPUs, "fewer-gpus", false, "accept an image under which fewer GPUs work than before")
+	flags.BoolVar(&kexec, "kexec", false, "restart by kexec, or with =false through the firmware; remembered (default: by kexec, until that has failed)")
+	flags.DurationVar(&request.Trial, "trial", wire.DefaultTrial, "how long the image has to become ready, once it has started")
+	flags.DurationVar(&limit, "timeout", watchTime, "how long to watch, with no default for --rolling and --when-idle; the order stands all the same")
+	flags.BoolVar(&yes, "yes", false, "do not ask")
 	return a.withJSON(cmd)
 }
 
@@ -56,8 +69,19 @@ func (a *app) askReimage(ctx context.Context, request api.Reimage) error {
 	if err != nil {
 		return err
 	}
+	var effects []string
+	alike := map[string][]string{}
 	for _, n := range nodes {
-		fmt.Fprintf(a.err, "%s gets %s: %s.\n", n.Name, n.Order.Image, strings.Join(losses(n, request), "; "))
+		effect := n.Order.Image + ": " + strings.Join(losses(n, request), "; ")
+		if alike[effect] = append(alike[effect], n.Name); len(alike[effect]) == 1 {
+			effects = append(effects, effect)
+		}
+	}
+	for _, effect := range effects {
+		fmt.Fprintf(a.err, "%s gets %s.\n", nodeset.Fold(alike[effect]), effect)
+	}
+	if request.Rolling {
+		fmt.Fprintf(a.err, "One node restarts first, then %d at a time.\n", nodes[0].Order.Batch)
 	}
 	return a.ask(ctx, "Home directories are not touched. Go on?")
 }
@@ -66,8 +90,13 @@ func losses(n api.Node, request api.Reimage) (lost []string) {
 	if n.Image != "" {
 		lost = append(lost, "it restarts, and changes to its system are lost")
 	}
-	if len(n.Users) > 0 {
-		lost = append(lost, "the processes of "+strings.Join(n.Users, ", ")+" are ended")
+	if users := strings.Join(n.Users, ", "); users != "" && request.WhenIdle {
+		lost = append(lost, "that waits until "+users+" and anyone else have finished")
+	} else if users != "" {
+		lost = append(lost, "the processes of "+users+" are ended")
+	}
+	if busy := n.GPUs - n.FreeGPUs; busy > 0 && !request.WhenIdle {
+		lost = append(lost, fmt.Sprintf("the jobs on %d of its %d GPUs are ended", busy, n.GPUs))
 	}
 	if request.Disk != "" {
 		lost = append(lost, fmt.Sprintf("all on the disk %q is lost", request.Disk))
@@ -75,55 +104,7 @@ func losses(n api.Node, request api.Reimage) (lost []string) {
 		lost = append(lost, "its disk is used if it is the only one and blank")
 	}
 	if request.Wipe {
-		lost = append(lost, "/scratch is emptied")
+		lost = append(lost, "/scratch and the containers' storage are emptied")
 	}
 	return lost
-}
-
-// watch follows orders to their end. They are the daemon's, so it just waits
-// while the daemon is away, and leaving it changes nothing.
-func (a *app) watch(ctx context.Context, ordered []api.Node) (nodes []api.Node, err error) {
-	board := a.board()
-	for pending := true; pending; {
-		select {
-		case <-ctx.Done():
-			return nodes, errors.Join(err, errors.New("stopped watching before every node was ready; the order stands: see `bastionctl status`"))
-		case <-time.After(100 * time.Millisecond):
-		}
-		var rows []row
-		if status, callErr := api.GetStatus.Call(ctx, a.client, api.None{}); callErr == nil {
-			nodes, rows, pending, err = follow(ordered, status.Nodes)
-		} else if ctx.Err() == nil {
-			for _, n := range ordered {
-				rows = append(rows, row{n.Name, "unknown", "waiting for the daemon"})
-			}
-		}
-		board.show(rows)
-	}
-	return nodes, err
-}
-
-// follow compares the nodes as they were ordered with the nodes as they are.
-func follow(ordered, all []api.Node) (nodes []api.Node, rows []row, pending bool, failures error) {
-	byName := map[string]api.Node{}
-	for _, n := range all {
-		byName[n.Name] = n
-	}
-	for _, order := range ordered {
-		n, exists := byName[order.Name]
-		r, failure := row{order.Name, n.State, n.Detail}, n.Order.Failure
-		if !exists {
-			failure = "the node was removed"
-		} else if nodes = append(nodes, n); n.Order.Number != order.Order.Number {
-			failure = "a newer order replaced this one"
-		}
-		if failure != "" {
-			r.state, r.detail = "failed", ""
-			failures = errors.Join(failures, fmt.Errorf("%s: %s", order.Name, failure))
-		} else if n.Order.Open || n.State != stateReady && n.State != stateDrained {
-			pending = true
-		}
-		rows = append(rows, r)
-	}
-	return nodes, rows, pending, failures
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"log/slog"
 	"net/netip"
@@ -132,11 +133,20 @@ func (a *app) firewallShowCommand() *cobra.Command {
 	}))
 }
 
-// internalCommands are run by our own units.
+// internalCommands are run by our own units, by init and by the daemon.
 func (a *app) internalCommands() []*cobra.Command {
 	commands := []*cobra.Command{
 		rootCommand("network-up", "Load the firewall and set the cluster's address", withConfig(host.NetworkUp)),
 		rootCommand("agent", "Run a node's agent", func(ctx context.Context) error { return node.RunAgent(ctx, a.log()) }),
+		rootCommand("guard", "Watch over an image's trial", func(ctx context.Context) error { return node.RunGuard(ctx, a.log()) }),
+		rootCommand("capture", "Write a node's system as an archive", func(ctx context.Context) error { return node.Capture(ctx, a.out) }),
+		rootCommand("changes", "Compare a node's system with its image", func(ctx context.Context) error {
+			changes, err := node.Changes(ctx)
+			if err != nil {
+				return err
+			}
+			return json.NewEncoder(a.out).Encode(changes)
+		}),
 		command("proxy-parent", "Keep an SSH proxy running", 0, func(ctx context.Context, _ []string) error { return daemon.RunProxyParent(ctx, a.log()) }),
 		command("proxy", "Run the SSH proxy", 0, func(ctx context.Context, _ []string) error { return daemon.RunProxy(ctx, a.client, a.log()) }),
 	}

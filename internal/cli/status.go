@@ -31,7 +31,7 @@ func (a *app) printStatus(status api.Status) {
 	var warnings []string
 	warned := map[string][]string{} // identical nodes have identical warnings
 	for _, n := range status.Nodes {
-		if n.Order.Failure != "" {
+		if n.Order.Failure != "" && !n.Order.Cancelled {
 			a.say("problem: %s: %s", n.Name, n.Order.Failure)
 		}
 		for _, warning := range n.Warnings {
@@ -86,12 +86,37 @@ func (a *app) eventsCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.show(events, func() {
-			table(a, "TIME NODE EVENT DETAIL", events, func(e api.Event) []string {
-				return []string{e.Time.Local().Format(time.DateTime), cmp.Or(e.Node, "-"), e.Kind, e.Text}
-			})
-		})
+		return a.show(events, func() { a.printEvents(events) })
 	})
 	cmd.Flags().IntVar(&query.Limit, "last", 200, "how many to show")
+	return a.withJSON(cmd)
+}
+
+func (a *app) printEvents(events []api.Event) {
+	table(a, "TIME NODE EVENT DETAIL", events, func(e api.Event) []string {
+		return []string{e.Time.Local().Format(time.DateTime), cmp.Or(e.Node, "-"), e.Kind, e.Text}
+	})
+}
+
+func (a *app) nodeLogsCommand() *cobra.Command {
+	var query api.EventQuery
+	cmd := command("logs NODE", "Show a node's events and its journal's warnings, and why its reimage failed", 1, func(ctx context.Context, args []string) error {
+		query.Node = args[0]
+		logs, err := api.NodeLogs.Call(ctx, a.client, query)
+		if err != nil {
+			return err
+		}
+		return a.show(logs, func() {
+			a.printEvents(logs.Events)
+			fmt.Fprint(a.out, "\n", printable(logs.Journal))
+			if logs.JournalError != "" {
+				a.say("Its journal cannot be read: %s.", printable(logs.JournalError))
+			}
+			if logs.Failure != "" {
+				a.say("\nIts last %s.", logs.Failure)
+			}
+		})
+	})
+	cmd.Flags().IntVar(&query.Limit, "last", 40, "how many events to show")
 	return a.withJSON(cmd)
 }

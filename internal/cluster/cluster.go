@@ -15,6 +15,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"bastionctl/images/chain"
 	"bastionctl/internal/gpu"
 	"bastionctl/internal/nodeset"
 )
@@ -25,6 +26,8 @@ type Options struct {
 	Network netip.Prefix // the bastion's address on the cluster's network
 	Now     func() time.Time
 	Log     *slog.Logger
+
+	KernelArgs func(node string, tags []string) string // from the config
 }
 
 // Cluster is safe for concurrent use. A method that changes what is wanted has
@@ -46,6 +49,8 @@ type Cluster struct {
 	arrivals  map[visit]time.Time
 	unsaved   change // events and homes, written with the next change or by the loop
 	flushed   time.Time
+	unwritten error // why the last change could not be stored
+	chains    map[need]*chain.Chain
 	strangers map[string]bool // MACs already told of
 }
 
@@ -58,7 +63,7 @@ func Open(options Options) (*Cluster, error) {
 	c := &Cluster{
 		Options: options, ID: m.Cluster, meta: m, store: s, started: options.Now(),
 		nodes: map[string]*node{}, images: map[string]Image{}, strangers: map[string]bool{},
-		homes: map[int]string{}, arrivals: map[visit]time.Time{}, settings: newSettings(),
+		homes: map[int]string{}, arrivals: map[visit]time.Time{}, settings: newSettings(), chains: map[need]*chain.Chain{},
 	}
 	if err := c.load(); err != nil {
 		return nil, errors.Join(err, s.db.Close())
@@ -67,9 +72,9 @@ func Open(options Options) (*Cluster, error) {
 }
 
 func (c *Cluster) load() error {
-	nodes, nodesErr := last[Node](c.store, nodeBucket, -1)
-	named, imagesErr := last[Image](c.store, imageBucket, -1)
-	homes, homesErr := last[home](c.store, homeBucket, -1)
+	nodes, nodesErr := all[Node](c.store, nodeBucket)
+	named, imagesErr := all[Image](c.store, imageBucket)
+	homes, homesErr := all[home](c.store, homeBucket)
 	c.adopt(change{nodes: nodes, images: named, homes: homes})
 	for _, n := range c.nodes {
 		if err := c.checkAddress(n.IP); err != nil {
@@ -94,8 +99,8 @@ func (c *Cluster) Close() error {
 func (c *Cluster) commit(ch change) error {
 	told := ch.events
 	ch.events, ch.homes = slices.Concat(c.unsaved.events, told), c.unsaved.homes
-	if err := c.store.write(ch); err != nil {
-		return err
+	if c.unwritten = c.store.write(ch); c.unwritten != nil {
+		return c.unwritten
 	}
 	c.unsaved = change{}
 	for _, event := range told {
@@ -106,6 +111,13 @@ func (c *Cluster) commit(ch change) error {
 		c.nudgeAll()
 	}
 	return nil
+}
+
+// Unwritten returns why the store has refused the last change, if it has.
+func (c *Cluster) Unwritten() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.unwritten
 }
 
 func (c *Cluster) adopt(ch change) {
@@ -123,6 +135,9 @@ func (c *Cluster) adopt(ch change) {
 	}
 	for _, image := range ch.images {
 		c.images[image.Name] = image
+	}
+	for _, name := range ch.removedImages {
+		delete(c.images, name)
 	}
 	for _, h := range ch.homes {
 		c.homes[h.UID] = h.Node
@@ -146,6 +161,7 @@ type Status struct {
 	Users    []int
 	Missing  []int
 	GPUs     gpu.Count
+	Source   string // the peer that it is fetching from
 }
 
 func (c *Cluster) status(n *node) Status {
@@ -153,7 +169,10 @@ func (c *Cluster) status(n *node) Status {
 	s.State, s.Detail = n.judge(c.started, c.Now())
 	if n.link != nil {
 		s.Warnings, s.Users, s.Missing, s.GPUs = n.report.Warnings, n.report.Users, n.report.Missing, n.report.GPUs
-		s.Image = cmp.Or(n.report.Running.ImageName, s.Image)
+		s.Image, s.Source = cmp.Or(n.report.Running.ImageName, s.Image), n.relay.source
+	}
+	if image, known := c.images[n.Good.ImageName]; known && !n.OrderOpen() && c.kernelArgs(n.Node, image) != n.Good.KernelArgs {
+		s.Warnings = append(slices.Clip(s.Warnings), "its kernel arguments are not those of the config until it is reimaged")
 	}
 	return s
 }
@@ -173,11 +192,11 @@ func (c *Cluster) Select(expr string) ([]Status, error) {
 	return c.statuses(selected), err
 }
 
-func (c *Cluster) statuses(nodes []*node) (all []Status) {
+func (c *Cluster) statuses(nodes []*node) (statuses []Status) {
 	for _, n := range nodes {
-		all = append(all, c.status(n))
+		statuses = append(statuses, c.status(n))
 	}
-	return all
+	return statuses
 }
 
 // Find returns the node that matches.

@@ -25,7 +25,9 @@ type fixture struct {
 
 func newFixture(t *testing.T) *fixture {
 	f := &fixture{T: t, now: time.Unix(1e9, 0)}
-	f.open(Options{Path: t.TempDir() + "/db", Network: netip.MustParsePrefix("10.20.0.1/24"), Now: func() time.Time { return f.now }, Log: slog.New(slog.DiscardHandler)})
+	f.open(Options{Path: t.TempDir() + "/db", Network: netip.MustParsePrefix("10.20.0.1/24"), Now: func() time.Time { return f.now }, Log: slog.New(slog.DiscardHandler),
+		KernelArgs: func(_ string, tags []string) string { return strings.Join(tags, " ") },
+	})
 	t.Cleanup(func() { f.Close() })
 	for i := byte(1); i <= 2; i++ {
 		_, nodeErr := f.AddNode(fmt.Sprintf("gpu%02d", i), fmt.Sprintf("52:54:00:00:00:%02x", i), netip.Addr{})
@@ -224,13 +226,13 @@ func TestANodeRestartsOnlyOnceItHasTheImage(t *testing.T) {
 	f.is("gpu01", Draining)
 	f.lands(Arrival{UID: 1001}, "gpu02: gpu01 is restarting, so you are on gpu02")
 	f.lands(Arrival{UID: 1001, Target: "gpu01"}, "gpu01 takes no logins now: it is restarting")
-	if !wanted(link).Restart || f.node("gpu01").BootImage() != (images.Hash{1}) {
+	if !wanted(link).Restart || f.node("gpu01").BootOrder().Image != (images.Hash{1}) {
 		t.Error("not told to restart, or the network serves an untried kernel")
 	}
 
 	f.must(link.Report(healthy(order)))
 	f.is("gpu01", Ready)
-	if n := f.node("gpu01"); n.OrderOpen() || n.BootImage() != order.Image {
+	if n := f.node("gpu01"); n.OrderOpen() || n.BootOrder().Image != order.Image {
 		t.Errorf("%+v", n)
 	}
 }
@@ -283,7 +285,7 @@ func TestARestartKeepsOrdersAndAssumesNothing(t *testing.T) {
 	f.is("gpu01", Unknown)
 	link, err := f.Connect(keyOf("gpu01"), report)
 	f.must(err)
-	events, err := f.Events(100)
+	events, err := f.Events("", 100)
 	if f.must(err); wanted(link).Order != order || f.ID != id || events[len(events)-1].Kind != "ordered" {
 		t.Errorf("after the restart: %+v, %v", f.node("gpu01"), events)
 	}

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 )
@@ -58,12 +59,13 @@ func (c *Cluster) flush() error {
 	return c.commit(change{})
 }
 
-// Events returns the latest events, oldest first.
-func (c *Cluster) Events(limit int) ([]Event, error) {
+// Events returns the latest events, oldest first: of one node, or all if that is empty.
+func (c *Cluster) Events(node string, limit int) ([]Event, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	events, err := last[Event](c.store, eventBucket, limit)
-	events = append(events, c.unsaved.events...)
+	wanted := func(e Event) bool { return node == "" || e.Node == node }
+	events, err := last(c.store, eventBucket, limit, wanted)
+	events = slices.DeleteFunc(append(events, c.unsaved.events...), func(e Event) bool { return !wanted(e) })
 	return events[max(len(events)-limit, 0):], err
 }
 

@@ -8,13 +8,19 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"bastionctl/images"
+	"bastionctl/internal/nodeset"
 )
+
+// previous stands for the image that a node ran before its present one.
+const previous = "previous"
 
 var imageName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
 
 // CheckImageName refuses what cannot name an image.
 func CheckImageName(name string) error {
-	if !imageName.MatchString(name) || name == "previous" {
+	if !imageName.MatchString(name) || name == previous {
 		return fmt.Errorf("%q cannot name an image: use up to 63 letters, digits, dots, hyphens and underscores, and not \"previous\"", name)
 	}
 	return nil
@@ -40,6 +46,67 @@ func (c *Cluster) AddImage(image Image, store func() error) (Image, error) {
 	return image, c.commit(change{images: []Image{image}, events: []Event{c.event("", "image", "%s added, with kernel %s", image.Name, image.Kernel)}})
 }
 
+// RemoveImages forgets images that no node needs. Then it calls keep with those
+// that remain, while none can be added.
+func (c *Cluster) RemoveImages(names []string, keep func([]images.Hash) error) error {
+	c.naming.Lock()
+	defer c.naming.Unlock()
+	if err := c.forgetImages(names); err != nil {
+		return err
+	}
+	var ids []images.Hash
+	for _, image := range c.Images() {
+		ids = append(ids, image.ID)
+	}
+	return keep(ids)
+}
+
+func (c *Cluster) forgetImages(names []string) (err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	ch := change{removedImages: names}
+	for _, name := range names {
+		_, unknown := c.image(name)
+		if uses := c.uses(name); uses != nil {
+			err = errors.Join(err, fmt.Errorf("%s is in use: %s", name, strings.Join(uses, "; ")))
+		}
+		err, ch.events = errors.Join(err, unknown), append(ch.events, c.event("", "image", "%s removed", name))
+	}
+	if err != nil {
+		return fmt.Errorf("nothing was removed: %w", err)
+	}
+	return c.commit(ch)
+}
+
+// Uses says which nodes need an image, and for what.
+func (c *Cluster) Uses(name string) []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.uses(name)
+}
+
+func (c *Cluster) uses(name string) (uses []string) {
+	nodes := map[string][]string{}
+	for _, n := range c.nodes {
+		use := ""
+		switch {
+		case n.Good.ImageName == name || n.report.Running.ImageName == name:
+			use = "run by "
+		case n.Order.ImageName == name && (n.OrderOpen() || n.Turn.Released && n.link == nil): // given up for lost, it may yet be on trial
+			use = "ordered for "
+		case n.Previous.ImageName == name:
+			use = "the previous image of "
+		default:
+			continue
+		}
+		nodes[use] = append(nodes[use], n.Name)
+	}
+	for _, use := range slices.Sorted(maps.Keys(nodes)) {
+		uses = append(uses, use+nodeset.Fold(nodes[use]))
+	}
+	return uses
+}
+
 // Images returns every image, oldest first.
 func (c *Cluster) Images() []Image {
 	c.mu.Lock()
@@ -53,6 +120,10 @@ func (c *Cluster) imageFor(n Node, name string) (Image, error) {
 	switch {
 	case len(names) == 0:
 		return Image{}, errors.New("there is no image yet: bastionctl image build")
+	case name == previous && n.Previous.Number == 0:
+		return Image{}, fmt.Errorf("%s has run no other image", n.Name)
+	case name == previous:
+		name = n.Previous.ImageName
 	case name != "":
 	case n.Good.Number > 0:
 		name = n.Good.ImageName

@@ -3,8 +3,11 @@ package cluster
 import (
 	"crypto/ed25519"
 	"errors"
+	"reflect"
+	"slices"
 	"time"
 
+	"bastionctl/images/kmod"
 	"bastionctl/internal/wire"
 )
 
@@ -75,8 +78,9 @@ func (l *Link) Wanted() (wire.Wanted, bool) {
 	wanted := wire.Wanted{Restart: n.restartDue(), Settings: *c.settings.shared, Revision: c.settings.revision}
 	wanted.Settings.Name, wanted.Settings.Hosts, wanted.Settings.Drained = n.Name, c.settings.hosts, n.Drained
 	if n.OrderOpen() {
-		wanted.Order = n.Order
+		wanted.Order, wanted.Hold, wanted.Netboot = n.Order, n.held(), n.Netboot
 	}
+	wanted.Source, wanted.Serves = c.peers(n)
 	return wanted, true
 }
 
@@ -93,15 +97,22 @@ func (l *Link) Report(report wire.Report) error {
 
 func (c *Cluster) observe(n *node, report wire.Report) {
 	old, wasDue := n.report, n.restartDue()
-	n.report = report
+	n.report, n.heard = report, c.Now()
 	n.link.caughtUp = n.link.caughtUp || c.hasRevision(n, n.link.revision)
 	if report.Stage == wire.Preparing && report.Boot != old.Boot {
 		c.tell(n.Name, "booted", "from %s", report.Boot.From)
 	}
-	if fetch := report.Fetch; fetch.Done && fetch != old.Fetch && fetch.Order == n.Order.Number {
+	if fetch := report.Fetch; fetch.Done && fetch.Error == "" && fetch != old.Fetch && fetch.Order == n.Order.Number {
 		c.tell(n.Name, "fetched", "%s, with %.1f MB over the network", n.Order.ImageName, float64(fetch.Progress.Received)/1e6)
 	}
-	if err := errors.Join(c.settle(n, report), c.keepHostKey(n)); err != nil {
+	if complaint := report.Fetch.Complaint; complaint.Peer != "" {
+		c.hear(n, complaint)
+	}
+	err := errors.Join(c.settle(n, report), c.keepFacts(n))
+	if n.OrderOpen() && !n.Turn.Released && n.prepared() {
+		err = errors.Join(err, c.advance())
+	}
+	if err != nil {
 		c.Log.Error("the next report will try again", "node", n.Name, "error", err)
 	}
 	if n.restartDue() != wasDue {
@@ -112,13 +123,19 @@ func (c *Cluster) observe(n *node, report wire.Report) {
 	}
 }
 
-// keepHostKey stores the key, so that the other nodes go on knowing it while the node is away.
-func (c *Cluster) keepHostKey(n *node) error {
-	if len(n.report.HostKey) != ed25519.PublicKeySize || n.report.HostKey.Equal(n.HostKey) {
+// keepFacts stores what is needed of a node while it is away, such as the key by which other nodes know it.
+func (c *Cluster) keepFacts(n *node) error {
+	record, report := n.Node, n.report
+	if len(report.HostKey) == ed25519.PublicKeySize {
+		record.HostKey = report.HostKey
+	}
+	if len(report.Devices) > 0 {
+		record.Devices = report.Devices
+	}
+	record.Previous, record.Netboot = report.Previous, n.OrderOpen() && report.Netboot == n.Order.Number
+	if reflect.DeepEqual(record, n.Node) {
 		return nil
 	}
-	record := n.Node
-	record.HostKey = n.report.HostKey
 	return c.commit(change{nodes: []Node{record}})
 }
 
@@ -142,15 +159,19 @@ const maxLines = 20
 
 // clean makes a report's text plain and bounds it: root on a node may lie.
 func clean(r wire.Report) wire.Report {
-	for _, text := range []*string{&r.Boot.From, &r.Running.ImageName, &r.Fetch.Error, &r.Failure.Reason} {
+	for _, text := range []*string{&r.Boot.From, &r.Running.ImageName, &r.Fetch.Error, &r.Failure.Reason, &r.Fetch.Complaint.Reason, &r.Previous.ImageName, &r.Running.KernelArgs} {
 		*text = plain(*text)
 	}
-	for _, lines := range []*[]string{&r.Problems, &r.Warnings} {
+	for _, lines := range []*[]string{&r.Problems, &r.Warnings, &r.Busy} {
 		var kept []string
 		for _, line := range (*lines)[:min(len(*lines), maxLines)] {
 			kept = append(kept, plain(line))
 		}
 		*lines = kept
+	}
+	r.Devices = slices.Clone(r.Devices[:min(len(r.Devices), maxLines)])
+	for i, d := range r.Devices {
+		r.Devices[i] = kmod.Device{Role: plain(d.Role), Modalias: plain(d.Modalias), Module: plain(d.Module)}
 	}
 	if len(r.HostKey) != ed25519.PublicKeySize {
 		r.Problems = append(r.Problems, "it has no SSH host key")

@@ -13,7 +13,7 @@ const (
 	rejoin = 5 * time.Second
 )
 
-// Run wakes the nodes that should be on and are not heard from, until ctx ends.
+// Run carries rollouts on, and wakes the nodes that should be on and are not heard from, until ctx ends.
 func (c *Cluster) Run(ctx context.Context, wake func(Node) error) {
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
@@ -37,6 +37,12 @@ func (c *Cluster) step() (next Node, due bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := c.Now()
+	if c.unwritten == nil || now.Sub(c.flushed) >= time.Second {
+		if err := c.advance(); err != nil {
+			c.Log.Error("rollouts wait", "error", err)
+		}
+	}
+	c.route()
 	var longest *node
 	for _, n := range c.nodes {
 		c.tellState(n)

@@ -8,6 +8,7 @@ import (
 	"github.com/google/uuid"
 
 	"bastionctl/images"
+	"bastionctl/images/kmod"
 	"bastionctl/internal/wire"
 )
 
@@ -27,18 +28,25 @@ type Node struct {
 	Order   wire.Order `json:"order,omitzero"` // the latest
 	Failure string     `json:"failure,omitempty"`
 	Good    wire.Order `json:"good,omitzero"` // the latest that made the node ready
+	Turn    Turn       `json:"turn,omitzero"`
+	NoKexec bool       `json:"no_kexec,omitempty"`
+
+	// As last reported, and needed while the node is away.
+	Previous wire.Order    `json:"previous,omitzero"`
+	Devices  []kmod.Device `json:"devices,omitempty"`
+	Netboot  bool          `json:"netboot,omitempty"` // the order's trial begins with the next boot
 }
 
 // OrderOpen reports whether the latest order has neither succeeded nor failed.
 func (n Node) OrderOpen() bool { return n.Order.Number > n.Good.Number && n.Failure == "" }
 
-// BootImage returns the image whose kernel the network serves. It is the one
-// known to work where there is one: init records a trial before it tries another.
-func (n Node) BootImage() images.Hash {
-	if n.Good.Number > 0 && n.Key != nil {
-		return n.Good.Image
+// BootOrder returns the order whose kernel the network serves. It is the one
+// known to work where there is one: a node records a trial before it tries another.
+func (n Node) BootOrder() wire.Order {
+	if n.Good.Number > 0 && n.Key != nil && !n.Netboot {
+		return n.Good
 	}
-	return n.Order.Image
+	return n.Order
 }
 
 // Holds reports whether key is the one that the node enrolled with.
@@ -48,11 +56,12 @@ func (n Node) wantedOn() bool { return n.OrderOpen() || n.Good.Number > 0 }
 
 // Image gives a name to an image in the store.
 type Image struct {
-	Name   string      `json:"name"`
-	ID     images.Hash `json:"id"`
-	Kernel string      `json:"kernel"`
-	Size   int64       `json:"size"`
-	Added  time.Time   `json:"added"`
+	Name       string      `json:"name"`
+	ID         images.Hash `json:"id"`
+	Kernel     string      `json:"kernel"`
+	KernelArgs string      `json:"kernel_args,omitempty"`
+	Size       int64       `json:"size"`
+	Added      time.Time   `json:"added"`
 }
 
 // Event is something that happened.
@@ -67,6 +76,8 @@ type Event struct {
 type observed struct {
 	link   *Link
 	report wire.Report // the last, which outlives its link
+	heard  time.Time
+	relay  relay
 
 	// The last sign of a node that has no link but is on its way.
 	sign     string

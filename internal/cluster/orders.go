@@ -1,25 +1,37 @@
 package cluster
 
 import (
-	"crypto/ed25519"
 	"errors"
 	"fmt"
-	"net/netip"
 	"time"
 
-	"github.com/google/uuid"
-
+	"bastionctl/images/cmdline"
 	"bastionctl/internal/wire"
 )
 
 // Reimage is the admin's request for orders.
 type Reimage struct {
-	Nodes  string `json:"nodes"`
-	Image  string `json:"image"`
-	Disk   string `json:"disk"`
-	Wipe   bool   `json:"wipe"`
-	NewKey bool   `json:"new_key"`
-	DryRun bool   `json:"dry_run"`
+	Nodes, Image, Disk string
+	Wipe, NewKey       bool
+	Rolling            bool
+	Batch              int // by default a quarter of the nodes
+	WhenIdle           bool
+	FewerGPUs          bool
+	Kexec              *bool // replaces what is remembered of the nodes
+	Trial              time.Duration
+	DryRun             bool
+}
+
+func (r Reimage) check(nodes int) error {
+	switch {
+	case r.Disk != "" && nodes > 1:
+		return errors.New("--disk names one disk, so give one node")
+	case r.Batch < 0 || r.Batch > 0 && !r.Rolling:
+		return errors.New("--batch takes a number of nodes, and needs --rolling")
+	case r.Trial != 0 && (r.Trial < time.Second || r.Trial > 24*time.Hour):
+		return errors.New("--trial takes a time from 1s to 24h")
+	}
+	return nil
 }
 
 // Order gives each node a new order, which replaces any open one, and returns
@@ -31,8 +43,11 @@ func (c *Cluster) Order(request Reimage) ([]Status, error) {
 	if err != nil {
 		return nil, err
 	}
-	if request.Disk != "" && len(selected) > 1 {
-		return nil, errors.New("--disk names one disk, so give one node")
+	if err := request.check(len(selected)); err != nil {
+		return nil, err
+	}
+	if request.Rolling && request.Batch == 0 {
+		request.Batch = max(len(selected)/4, 1)
 	}
 	numbered := c.meta
 	numbered.LastOrder++
@@ -64,87 +79,60 @@ func (c *Cluster) Order(request Reimage) ([]Status, error) {
 
 func (c *Cluster) withOrder(n Node, number int, request Reimage) (Node, error) {
 	image, err := c.imageFor(n, request.Image)
-	n.Order = wire.Order{Number: number, Image: image.ID, ImageName: image.Name, Disk: request.Disk, Wipe: request.Wipe}
-	n.Failure = ""
+	if request.Kexec != nil {
+		n.NoKexec = !*request.Kexec
+	}
+	n.Order = wire.Order{
+		Number: number, Image: image.ID, ImageName: image.Name, Disk: request.Disk, Wipe: request.Wipe, KernelArgs: c.kernelArgs(n, image),
+		WhenIdle: request.WhenIdle, NoKexec: n.NoKexec, FewerGPUs: request.FewerGPUs, Trial: request.Trial,
+	}
+	n.Failure, n.Turn, n.Netboot = "", Turn{Batch: request.Batch}, false
 	if request.NewKey {
 		n.Key, n.HostKey = nil, nil
 	}
-	return n, err
+	return n, errors.Join(err, cmdline.Check(n.Order.KernelArgs))
 }
 
-// Applicant is a machine that has no key pinned, and so is known only by its claims.
-type Applicant struct {
-	From netip.AddrPort
-	Node uuid.UUID // tells it from a removed node that still runs at the address
-}
-
-// enrolling returns the applicant's node if it may enrol: trust on first
-// use, and only between the admin's order and the first key.
-func (c *Cluster) enrolling(a Applicant) (*node, error) {
-	n := c.find(func(n Node) bool { return n.IP == a.From.Addr() && n.ID == a.Node })
-	switch {
-	case n == nil:
-		return nil, errors.New("this machine is not a node of the cluster")
-	case a.From.Port() >= 1024:
-		return nil, errors.New("only root on a node may enrol it")
-	case n.Key != nil:
-		c.lostKey(n)
-		return nil, fmt.Errorf("%s has a key already: if its disk was replaced, bastionctl reimage %[1]s --new-key", n.Name)
-	case !n.OrderOpen():
-		return nil, fmt.Errorf("%s has no order: bastionctl reimage %[1]s", n.Name)
-	}
-	return n, nil
-}
-
-// lostKey shows the admin a hint. It changes nothing, since the caller has proven nothing.
-func (c *Cluster) lostKey(n *node) {
-	c.sign(n, "refused", fmt.Sprintf("it started without its key: if its disk was replaced, bastionctl reimage %s --new-key", n.Name))
-}
-
-// Apply gives a node with no key its order, or takes its word that it cannot carry it out.
-func (c *Cluster) Apply(a Applicant, report wire.Report) (wire.Order, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	n, err := c.enrolling(a)
-	if err != nil {
-		return wire.Order{}, err
-	}
-	c.sign(n, "enrolling", "preparing its disk")
-	return n.Order, c.settle(n, wire.Report{Failure: clean(report).Failure})
-}
-
-// Enrol binds a key to the applicant's node.
-func (c *Cluster) Enrol(a Applicant, key ed25519.PublicKey) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	n, err := c.enrolling(a)
-	if err != nil {
-		return err
-	}
-	if key == nil || c.find(func(n Node) bool { return n.Holds(key) }) != nil {
-		return errors.New("a node must enrol with a key of its own")
-	}
-	record := n.Node
-	record.Key = key
-	return c.commit(change{nodes: []Node{record}, events: []Event{c.event(n.Name, "enrolled", "its key is pinned from now on")}})
+func (c *Cluster) kernelArgs(n Node, image Image) string {
+	return cmdline.Join(image.KernelArgs, c.KernelArgs(n.Name, n.Tags))
 }
 
 // settle closes the node's order if a report shows how it ended.
 func (c *Cluster) settle(n *node, report wire.Report) error {
 	record := n.Node
-	var event Event
+	var events []Event
+	tell := func(kind, format string, args ...any) {
+		events = append(events, c.event(n.Name, kind, format, args...))
+	}
 	switch running := report.Running; {
-	case report.Proven && n.OrderOpen() && running == n.Order:
-		record.Good = n.Order
-		event = c.event(n.Name, "reimaged", "reimage %d is done: it runs %s", running.Number, running.ImageName)
+	case report.Proven && running.Number > n.Good.Number && running.Number == n.Order.Number:
+		record.Good, record.Failure, record.Turn.Cancelled = n.Order, "", false // even if it was given up for lost
+		tell("reimaged", "reimage %d is done: it runs %s", running.Number, running.ImageName)
 	case report.Proven && running.Number > n.Good.Number && running.Number < n.Order.Number:
 		record.Good = running // an order that was replaced too late to stop it
-		event = c.event(n.Name, "reimaged", "it runs %s, from reimage %d", running.ImageName, running.Number)
+		tell("reimaged", "it runs %s, from reimage %d", running.ImageName, running.Number)
 	case n.OrderOpen() && report.Failure.Order == n.Order.Number:
 		record.Failure = fmt.Sprintf("reimage with %s failed: %s", n.Order.ImageName, report.Failure.Reason)
-		event = c.event(n.Name, "failed", "%s", record.Failure)
+		tell("failed", "%s", record.Failure)
 	default:
 		return nil
 	}
-	return c.commit(change{nodes: []Node{record}, events: []Event{event}})
+	if record.Good != n.Good && report.KexecFailed {
+		record.NoKexec = true
+		tell("kexec", "it failed after kexec and works after a boot through its firmware, which reimages use from now on: reimage --kexec undoes that")
+	}
+	return c.commit(change{nodes: []Node{record}, events: events})
+}
+
+// NetbootSent ends the one boot for which the network serves an order's own kernel.
+func (c *Cluster) NetbootSent(name string) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	n := c.nodes[name]
+	if n == nil || !n.Netboot || n.link != nil && n.report.Stage == wire.Running { // a user may ask for boot files too
+		return nil
+	}
+	record := n.Node
+	record.Netboot = false
+	return c.commit(change{nodes: []Node{record}})
 }

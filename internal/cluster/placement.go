@@ -193,7 +193,8 @@ func (c *Cluster) worthWaiting(best *node, closed []*node, a Arrival) bool {
 	})
 }
 
-// choose prefers the user's own node; then the most free GPUs; then the least load.
+// choose prefers the user's own node; then one that is not due to be reimaged;
+// then the most free GPUs; then the least load.
 func (c *Cluster) choose(open []*node, uid int) *node {
 	if len(open) == 0 {
 		return nil
@@ -211,8 +212,14 @@ func (c *Cluster) choose(open []*node, uid int) *node {
 	load := func(n *node) float64 {
 		return (n.report.Load + float64(len(n.report.Users)+unseen[n.Name])) / float64(max(n.report.CPUs, 1))
 	}
+	due := func(n *node) int {
+		if n.OrderOpen() {
+			return 1
+		}
+		return 0
+	}
 	return slices.MinFunc(open, func(a, b *node) int {
-		return cmp.Or(cmp.Compare(c.tie(b, uid), c.tie(a, uid)), cmp.Compare(free(b), free(a)), cmp.Compare(load(a), load(b)))
+		return cmp.Or(cmp.Compare(c.tie(b, uid), c.tie(a, uid)), due(a)-due(b), cmp.Compare(free(b), free(a)), cmp.Compare(load(a), load(b)))
 	})
 }
 

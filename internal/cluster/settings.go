@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/rand/v2"
 	"reflect"
+	"slices"
 	"time"
 
 	"bastionctl/internal/wire"
@@ -52,9 +53,9 @@ func (c *Cluster) hasRevision(n *node, revision int64) bool {
 	return revision <= n.report.Revision && n.report.Revision <= c.settings.revision
 }
 
-// Spread waits until every running node has the present settings. If ctx ends
-// first, it returns those that do not.
-func (c *Cluster) Spread(ctx context.Context) (lagging []string) {
+// Spread waits until every running node, or each of those named, has the present
+// settings. If ctx ends first, it returns those that do not.
+func (c *Cluster) Spread(ctx context.Context, only ...string) (lagging []string) {
 	c.mu.Lock()
 	revision := c.settings.revision
 	c.mu.Unlock()
@@ -62,7 +63,7 @@ func (c *Cluster) Spread(ctx context.Context) (lagging []string) {
 		lagging = nil
 		for _, n := range c.sorted() {
 			running := n.link != nil && n.report.Stage == wire.Running
-			if (running || c.expected(n)) && !c.hasRevision(n, revision) {
+			if (running || c.expected(n)) && (only == nil || slices.Contains(only, n.Name)) && !c.hasRevision(n, revision) {
 				lagging = append(lagging, n.Name)
 			}
 		}

@@ -20,7 +20,7 @@ const (
 	Installing State = "installing" // init is carrying out an order
 	Unhealthy  State = "unhealthy"  // running, but not fit for logins
 	Ready      State = "ready"
-	Updating   State = "updating" // fetching the next image while it works
+	Updating   State = "updating" // fetching its next image, or waiting to restart into it, while it works
 	Drained    State = "drained"  // by the admin: it takes nobody new
 	Draining   State = "draining" // about to restart
 	Failed     State = "failed"   // its first order failed, so it has no image to run
@@ -28,8 +28,15 @@ const (
 
 func (s State) working() bool { return s == Ready || s == Updating || s == Drained }
 
-// bootPatience is how long one sign of booting is believed.
-const bootPatience = 5 * time.Minute
+// signPatience is how long one sign of booting is believed.
+func (n *node) signPatience() time.Duration {
+	if n.OrderOpen() && n.Turn.Released || n.sign == restarting {
+		return postTime
+	}
+	return 5 * time.Minute
+}
+
+const restarting = "restarting"
 
 // judge returns a node's state and the detail that explains it.
 func (n *node) judge(started, now time.Time) (State, string) {
@@ -38,17 +45,17 @@ func (n *node) judge(started, now time.Time) (State, string) {
 		return Draining, "logins stopped, to restart into " + n.Order.ImageName
 	case n.link != nil && n.report.Stage == wire.Running:
 		return n.judgeRunning()
-	case n.Order.Number == 0:
+	case n.Order.Number == 0 || n.Turn.Cancelled && n.Good.Number == 0:
 		return New, "no image yet: bastionctl reimage " + n.Name
 	case !n.wantedOn():
 		return Failed, ""
 	case n.link != nil && n.report.Stage == wire.Restarting:
-		return Draining, "restarting"
+		return Draining, restarting
 	case n.link != nil && n.fetching():
-		return Installing, describeFetch(n.Order, n.report.Fetch)
+		return Installing, n.describeOrder()
 	case n.link != nil:
 		return Booting, describeStage(n.report)
-	case now.Sub(n.signTime) < bootPatience:
+	case now.Sub(n.signTime) < n.signPatience():
 		return Booting, n.sign
 	case n.wakes == 0 && n.Key != nil && n.report.Stage == "" && now.Sub(started) < wire.Silence:
 		return Unknown, "waiting for it to report"
@@ -66,11 +73,11 @@ func (n *node) judgeRunning() (State, string) {
 	case !n.link.caughtUp:
 		return Unknown, "bringing its accounts up to date"
 	case n.Drained && n.OrderOpen():
-		return Drained, describeFetch(n.Order, n.report.Fetch)
+		return Drained, n.describeOrder()
 	case n.Drained:
 		return Drained, ""
 	case n.OrderOpen():
-		return Updating, describeFetch(n.Order, n.report.Fetch)
+		return Updating, n.describeOrder()
 	default:
 		return Ready, ""
 	}
@@ -80,11 +87,10 @@ func (n *node) fetching() bool {
 	return n.OrderOpen() && n.report.Stage == wire.Preparing && n.report.Fetch.Order == n.Order.Number
 }
 
-// restartDue reports whether the node has the ordered image and may restart into it.
+// restartDue reports whether the node is to stop its work and restart into its order.
 func (n *node) restartDue() bool {
-	fetch := n.report.Fetch
 	working := n.report.Running.Number != 0 && n.report.Running.Number != n.Order.Number
-	return working && n.OrderOpen() && fetch.Order == n.Order.Number && fetch.Done
+	return working && n.OrderOpen() && n.Turn.Released
 }
 
 func describeStage(r wire.Report) string {
@@ -92,7 +98,7 @@ func describeStage(r wire.Report) string {
 	case len(r.Problems) > 0:
 		return strings.Join(r.Problems, "; ")
 	case r.Stage == wire.Restarting:
-		return "restarting"
+		return restarting
 	case r.Stage == wire.Starting:
 		return "starting " + r.Running.ImageName
 	default:
@@ -100,10 +106,15 @@ func describeStage(r wire.Report) string {
 	}
 }
 
-func describeFetch(order wire.Order, fetch wire.Fetch) string {
+func (n *node) describeOrder() string {
+	order, fetch := n.Order, n.report.Fetch
 	switch progress := fetch.Progress; {
 	case fetch.Order != order.Number:
 		return "fetching " + order.ImageName
+	case fetch.Done && order.WhenIdle && n.report.Busy != nil:
+		return fmt.Sprintf("has %s, and waits until idle: %s", order.ImageName, strings.Join(n.report.Busy, ", "))
+	case fetch.Done && (n.held() || n.report.Stage == wire.Running):
+		return fmt.Sprintf("has %s, and waits for its turn", order.ImageName)
 	case fetch.Done:
 		return "making the disk bootable"
 	case fetch.Error != "":

@@ -52,6 +52,8 @@ type change struct {
 	images  []Image
 	events  []Event
 	homes   []home
+
+	removedImages []string
 }
 
 func openStore(path string) (store, meta, error) {
@@ -108,6 +110,9 @@ func (s store) write(c change) error {
 		for _, image := range c.images {
 			err = errors.Join(err, put(tx, imageBucket, []byte(image.Name), image))
 		}
+		for _, name := range c.removedImages {
+			err = errors.Join(err, tx.Bucket([]byte(imageBucket)).Delete([]byte(name)))
+		}
 		for _, h := range c.homes {
 			err = errors.Join(err, put(tx, homeBucket, []byte(strconv.Itoa(h.UID)), h))
 		}
@@ -131,8 +136,12 @@ func appendEvent(tx *bbolt.Tx, event Event) error {
 	return errors.Join(err, put(tx, eventBucket, binary.BigEndian.AppendUint64(nil, number), event))
 }
 
-// last returns the last records of a bucket in order, or all if limit is negative.
-func last[T any](s store, bucket string, limit int) (records []T, err error) {
+func all[T any](s store, bucket string) ([]T, error) {
+	return last(s, bucket, -1, func(T) bool { return true })
+}
+
+// last returns the last wanted records of a bucket in order, or all of them if limit is negative.
+func last[T any](s store, bucket string, limit int, wanted func(T) bool) (records []T, err error) {
 	err = s.db.View(func(tx *bbolt.Tx) error {
 		cursor := tx.Bucket([]byte(bucket)).Cursor()
 		for key, data := cursor.Last(); key != nil && len(records) != limit; key, data = cursor.Prev() {
@@ -140,7 +149,9 @@ func last[T any](s store, bucket string, limit int) (records []T, err error) {
 			if err := json.Unmarshal(data, &record); err != nil {
 				return fmt.Errorf("reading %q of the stored %s: %w", key, bucket, err)
 			}
-			records = append(records, record)
+			if wanted(record) {
+				records = append(records, record)
+			}
 		}
 		return nil
 	})

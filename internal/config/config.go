@@ -11,6 +11,9 @@ import (
 	"os"
 
 	"github.com/pelletier/go-toml/v2"
+
+	"bastionctl/images/cmdline"
+	"bastionctl/internal/nodeset"
 )
 
 // Path is where the configuration lives.
@@ -22,6 +25,35 @@ type Config struct {
 	SSH      SSH      `toml:"ssh" json:"ssh"`
 	Storage  Storage  `toml:"storage" json:"storage"`
 	Firewall Firewall `toml:"firewall" json:"firewall"`
+	Reimage  Reimage  `toml:"reimage,omitempty" json:"reimage"`
+	Kernel   []Kernel `toml:"kernel,omitempty" json:"kernel"`
+}
+
+// Reimage says how running nodes get their next image.
+type Reimage struct {
+	BackgroundMbit int `toml:"background_mbit" json:"background_mbit" comment:"The rate of their fetches, in place of half the link."`
+}
+
+// Kernel gives some nodes kernel arguments, from their next reimage.
+type Kernel struct {
+	Nodes string `toml:"nodes" json:"nodes"`
+	Args  string `toml:"args" json:"args"`
+}
+
+// Covers reports whether the arguments are for a node.
+func (k Kernel) Covers(node string, tags []string) bool {
+	covered, _ := nodeset.Matches(k.Nodes, node, tags) // Validate has seen to errors
+	return covered
+}
+
+// KernelArgs returns a node's, in the order of the file.
+func (c Config) KernelArgs(node string, tags []string) (args string) {
+	for _, k := range c.Kernel {
+		if k.Covers(node, tags) {
+			args = cmdline.Join(args, k.Args)
+		}
+	}
+	return args
 }
 
 // Network names the bastion's two sides.
@@ -93,6 +125,7 @@ func parse(name string, data []byte) (Config, error) {
 	// An empty list becomes nil, so that it compares equal to an absent one.
 	c.Firewall.OpenTCP = append([]uint16(nil), c.Firewall.OpenTCP...)
 	c.Firewall.OpenUDP = append([]uint16(nil), c.Firewall.OpenUDP...)
+	c.Kernel = append([]Kernel(nil), c.Kernel...)
 	return c, nil
 }
 

@@ -10,6 +10,9 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"bastionctl/images/cmdline"
+	"bastionctl/internal/nodeset"
 )
 
 // interfaceName is stricter than the kernel, because the name is written into
@@ -28,7 +31,24 @@ func (c Config) Validate() error {
 		at("storage.homes", checkHomes(c.Storage.Homes)),
 		at("firewall.open_tcp", checkPorts(c.Firewall.OpenTCP...)),
 		at("firewall.open_udp", checkPorts(c.Firewall.OpenUDP...)),
+		at("reimage.background_mbit", checkRate(c.Reimage.BackgroundMbit)),
+		checkKernel(c.Kernel),
 	)
+}
+
+func checkRate(mbit int) error {
+	if mbit < 0 || mbit > 1_000_000 {
+		return fmt.Errorf("%d is not a rate in Mbit/s; use one such as 300, or 0 for half the link", mbit)
+	}
+	return nil
+}
+
+func checkKernel(rules []Kernel) (err error) {
+	for _, k := range rules {
+		_, nodesErr := nodeset.Matches(k.Nodes, "", nil)
+		err = errors.Join(err, at("kernel.nodes", nodesErr), at("kernel.args", cmdline.Check(k.Args)))
+	}
+	return err
 }
 
 func at(key string, err error) error {

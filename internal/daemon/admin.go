@@ -2,14 +2,10 @@ package daemon
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"slices"
 	"time"
 
-	"bastionctl/images"
 	"bastionctl/internal/api"
 	"bastionctl/internal/cluster"
 	"bastionctl/internal/host"
@@ -25,38 +21,65 @@ func views[T, V any](items []T, view func(T) V) []V {
 	return all
 }
 
-func (d *daemon) viewNode(n cluster.Status) api.Node {
-	view := api.Node{
-		Name: n.Name, MACs: n.MACs, IP: n.IP, State: string(n.State), Detail: n.Detail, Image: n.Image,
-		Users: []string{}, Warnings: append([]string{}, n.Warnings...),
-		Tags: append([]string{}, n.Tags...), GPUs: n.GPUs.Total, FreeGPUs: n.GPUs.Free, Drained: n.Drained, DrainReason: n.DrainReason,
-		Order: api.Order{Number: n.Order.Number, Image: n.Order.ImageName, Open: n.OrderOpen(), Failure: n.Failure},
-	}
-	for _, user := range d.keeper.latest.Load().directory.People() {
-		if slices.Contains(n.Users, user.UID) {
-			view.Users = append(view.Users, user.Name)
+func (d *daemon) viewNodes(nodes []cluster.Status) []api.Node {
+	people := d.keeper.latest.Load().directory.People()
+	return views(nodes, func(n cluster.Status) api.Node {
+		view := api.Node{
+			Name: n.Name, MACs: n.MACs, IP: n.IP, State: string(n.State), Detail: n.Detail, Image: n.Image,
+			Users: []string{}, Warnings: append([]string{}, n.Warnings...),
+			Tags: append([]string{}, n.Tags...), GPUs: n.GPUs.Total, FreeGPUs: n.GPUs.Free, Drained: n.Drained, DrainReason: n.DrainReason,
+			PreviousImage: n.Previous.ImageName, KernelArgs: n.Good.KernelArgs, Kexec: !n.NoKexec, Source: n.Source,
+			Order: api.Order{
+				Number: n.Order.Number, Image: n.Order.ImageName, Open: n.OrderOpen(), Cancelled: n.Turn.Cancelled, Failure: n.Failure, Batch: n.Turn.Batch,
+			},
 		}
-	}
-	return view
-}
-
-func viewImage(i cluster.Image) api.Image {
-	return api.Image{Name: i.Name, ID: i.ID.String(), Kernel: i.Kernel, Size: i.Size, Added: i.Added}
+		for _, user := range people {
+			if slices.Contains(n.Users, user.UID) {
+				view.Users = append(view.Users, user.Name)
+			}
+		}
+		return view
+	})
 }
 
 func (d *daemon) status(context.Context, api.None) (api.Status, error) {
+	nodes := d.cluster.Nodes()
 	problems := append([]string{}, slices.Concat(host.Outages(d.cfg), d.keeper.latest.Load().problems)...)
-	return api.Status{Problems: problems, Nodes: views(d.cluster.Nodes(), d.viewNode)}, nil
+	if err := d.cluster.Unwritten(); err != nil {
+		problems = append(problems, fmt.Sprintf("no node restarts into a new image until %s has room: %v", host.StateDir, err))
+	}
+	for _, k := range d.cfg.Kernel {
+		if len(nodes) > 0 && !slices.ContainsFunc(nodes, func(n cluster.Status) bool { return k.Covers(n.Name, n.Tags) }) {
+			problems = append(problems, fmt.Sprintf("the config has kernel arguments for %q, which matches no node", k.Nodes))
+		}
+	}
+	return api.Status{Problems: problems, Nodes: d.viewNodes(nodes)}, nil
+}
+
+func (d *daemon) selectNodes(_ context.Context, selection api.Selection) ([]api.Node, error) {
+	nodes, err := d.cluster.Select(selection.Nodes)
+	return d.viewNodes(nodes), err
+}
+
+func (d *daemon) oneNode(expr string) (cluster.Status, error) {
+	nodes, err := d.cluster.Select(expr)
+	if err == nil && len(nodes) > 1 {
+		err = fmt.Errorf("%.80q is %d nodes: give one", expr, len(nodes))
+	}
+	if err != nil {
+		return cluster.Status{}, err
+	}
+	return nodes[0], nil
 }
 
 func (d *daemon) listEvents(_ context.Context, query api.EventQuery) ([]api.Event, error) {
-	events, err := d.cluster.Events(max(query.Limit, 0))
+	events, err := d.cluster.Events(query.Node, max(query.Limit, 0))
 	return views(events, func(e cluster.Event) api.Event { return api.Event(e) }), err
 }
 
 func (d *daemon) addNode(_ context.Context, n api.NewNode) (api.Node, error) {
 	added, err := d.cluster.AddNode(n.Name, n.MAC, n.IP)
-	return d.viewNode(added), err
+	return d.viewNodes([]cluster.Status{added})[0], err
 }
 
 func (d *daemon) removeNodes(ctx context.Context, selection api.Selection) ([]string, error) {
@@ -69,19 +92,18 @@ func (d *daemon) drainNodes(ctx context.Context, request api.Drain) ([]api.Node,
 	if err != nil {
 		return nil, err
 	}
-	// The bastion turns people away at once. This is for a fresh word on who still works there.
-	_ = d.spread(ctx)
-	if fresh, err := d.cluster.Select(request.Nodes); err == nil {
-		changed = fresh
+	// The bastion turns people away at once, but a node must do so itself for those who come from another.
+	if err := d.spread(ctx, views(changed, func(n cluster.Status) string { return n.Name })...); err != nil {
+		return nil, err
 	}
-	return views(changed, d.viewNode), nil
+	return d.selectNodes(ctx, api.Selection{Nodes: request.Nodes})
 }
 
-// spread waits until the running nodes have taken in a change.
-func (d *daemon) spread(ctx context.Context) error {
+// spread waits until the running nodes have taken in a change: all, or those named.
+func (d *daemon) spread(ctx context.Context, only ...string) error {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	if lagging := d.cluster.Spread(ctx); lagging != nil {
+	if lagging := d.cluster.Spread(ctx, only...); lagging != nil {
 		return fmt.Errorf("the change is made, but %s did not confirm it: see `bastionctl status`", nodeset.Fold(lagging))
 	}
 	return nil
@@ -89,45 +111,5 @@ func (d *daemon) spread(ctx context.Context) error {
 
 func (d *daemon) tagNodes(_ context.Context, request api.Tagging) ([]api.Node, error) {
 	changed, err := d.cluster.SetTagged(request.Nodes, request.Tagged, request.Tags)
-	return views(changed, d.viewNode), err
-}
-
-func (d *daemon) orderNodes(_ context.Context, request api.Reimage) ([]api.Node, error) {
-	ordered, err := d.cluster.Order(cluster.Reimage(request))
-	return views(ordered, d.viewNode), err
-}
-
-func (d *daemon) listImages(context.Context, api.None) ([]api.Image, error) {
-	return views(d.cluster.Images(), viewImage), nil
-}
-
-func (d *daemon) importImage(ctx context.Context, name string, archive io.Reader) (api.Image, error) {
-	if err := cluster.CheckImageName(name); err != nil {
-		return api.Image{}, err
-	}
-	draft, err := d.images.Import(ctx, archive)
-	if err != nil {
-		return api.Image{}, err
-	}
-	defer draft.Close()
-	image, err := d.cluster.AddImage(cluster.Image{Name: name, ID: draft.ID, Kernel: draft.Manifest.KernelVersion, Size: draft.Manifest.Root.Size()}, draft.Commit)
-	return viewImage(image), err
-}
-
-func (d *daemon) exportImage(name string) (http.HandlerFunc, error) {
-	image, err := d.cluster.Image(name)
-	if err != nil {
-		return nil, err
-	}
-	manifest, err := d.images.Manifest(image.ID)
-	if err != nil {
-		return nil, err
-	}
-	return func(w http.ResponseWriter, _ *http.Request) {
-		// By the length, the caller can tell a copy that ended early.
-		w.Header().Set("Content-Length", fmt.Sprint(manifest.Root.Size()))
-		if _, err := io.Copy(w, d.images.Open(manifest.Root)); errors.Is(err, images.ErrDamaged) {
-			d.cluster.Tell("problem", fmt.Sprintf("image %s: %v", name, err))
-		}
-	}, nil
+	return d.viewNodes(changed), err
 }

@@ -49,7 +49,9 @@ func Run(ctx context.Context, cfg config.Config, ownProxy bool, log *slog.Logger
 	}
 	d := &daemon{cfg: cfg, log: log}
 	// The store's lock comes first: it keeps a second daemon from touching anything.
-	d.cluster, err = cluster.Open(cluster.Options{Path: filepath.Join(host.StateDir, "cluster.db"), Network: cfg.Network.Address, Now: time.Now, Log: log})
+	d.cluster, err = cluster.Open(cluster.Options{
+		Path: filepath.Join(host.StateDir, "cluster.db"), Network: cfg.Network.Address, Now: time.Now, Log: log, KernelArgs: cfg.KernelArgs,
+	})
 	if err != nil {
 		return err
 	}
@@ -74,7 +76,7 @@ func (d *daemon) prepare(ctx context.Context) error {
 	if err := host.NetworkUp(ctx, d.cfg); err != nil {
 		return err
 	}
-	d.keeper = &keeper{cfg: d.cfg, cluster: d.cluster, userCA: keys.Public(d.userCA)}
+	d.keeper = &keeper{cfg: d.cfg, cluster: d.cluster, userCA: keys.Public(d.userCA), urged: make(chan struct{}, 1)}
 	d.keeper.sync(ctx)
 	return nil
 }

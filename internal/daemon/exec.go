@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/netip"
 	"strings"
 	"sync"
@@ -46,11 +47,8 @@ func (d *daemon) runOn(ctx context.Context, n cluster.Status, line string) api.O
 	if n.HostKey == nil {
 		return api.Outcome{Node: n.Name, Status: -1, Error: "it is " + string(n.State)}
 	}
-	var stdout, stderr head
-	err := sshproxy.Command{
-		Authority: d.userCA, From: d.cfg.Network.Address.Addr(), To: netip.AddrPortFrom(n.IP, 22), HostKey: n.HostKey,
-		User: "root", Line: line, Stdout: &stdout, Stderr: &stderr,
-	}.Run(ctx)
+	stdout, stderr := head{limit: maxOutput}, head{limit: maxOutput}
+	err := d.command(n, line, &stdout, &stderr).Run(ctx)
 	outcome := api.Outcome{Node: n.Name, Stdout: string(stdout.kept), Stderr: string(stderr.kept), Status: -1}
 	switch exit, exited := errors.AsType[*ssh.ExitError](err); {
 	case err == nil:
@@ -72,14 +70,22 @@ func (d *daemon) runOn(ctx context.Context, n cluster.Status, line string) api.O
 	return outcome
 }
 
-// head keeps the first maxOutput bytes, and lets the command go on.
+func (d *daemon) command(n cluster.Status, line string, stdout, stderr io.Writer) sshproxy.Command {
+	return sshproxy.Command{
+		Authority: d.userCA, From: d.cfg.Network.Address.Addr(), To: netip.AddrPortFrom(n.IP, 22), HostKey: n.HostKey,
+		User: "root", Line: line, Stdout: stdout, Stderr: stderr,
+	}
+}
+
+// head keeps the first bytes, and lets the command go on.
 type head struct {
-	kept []byte
-	cut  bool
+	limit int
+	kept  []byte
+	cut   bool
 }
 
 func (h *head) Write(p []byte) (int, error) {
-	room := min(len(p), maxOutput-len(h.kept))
+	room := min(len(p), h.limit-len(h.kept))
 	h.kept, h.cut = append(h.kept, p[:room]...), h.cut || room < len(p)
 	return len(p), nil
 }

@@ -30,6 +30,7 @@ type keeper struct {
 	cfg     config.Config
 	cluster *cluster.Cluster
 	userCA  ed25519.PublicKey
+	urged   chan struct{}
 	latest  atomic.Pointer[snapshot]
 
 	mu       sync.Mutex // held by a sync; guards what it has applied
@@ -65,8 +66,17 @@ func (k *keeper) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-time.After(syncEvery):
-			k.sync(ctx)
+		case <-k.urged:
 		}
+		k.sync(ctx)
+	}
+}
+
+// urge asks for a sync without waiting, so that nodes that enrol together share one.
+func (k *keeper) urge() {
+	select {
+	case k.urged <- struct{}{}:
+	default:
 	}
 }
 
@@ -118,6 +128,7 @@ func (k *keeper) settings(directory accounts.Directory) wire.Settings {
 	settings := wire.Settings{
 		UserCA: k.userCA, Roster: directory.Roster(), People: views(directory.People(), func(u accounts.User) int { return u.UID }),
 		Disabled: directory.With(accounts.Disabled), Resolvers: resolvers(),
+		Pace: wire.Pace{Fixed: k.cfg.Reimage.BackgroundMbit, Bastion: wire.LinkSpeed(k.cfg.Network.LAN)},
 	}
 	for _, share := range host.Shares(k.cfg) {
 		settings.Mounts = append(settings.Mounts, share.Mount(k.cfg.Network.Address.Addr()))

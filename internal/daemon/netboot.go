@@ -36,7 +36,7 @@ type inventory struct {
 }
 
 type bootFiles struct {
-	id             string
+	manifest       *images.Manifest // of the kernel alone
 	kernel, initrd pxe.File
 }
 
@@ -56,10 +56,11 @@ func (v *inventory) ByIP(ip netip.Addr) (pxe.Machine, bool) {
 func (v *inventory) machine(match func(cluster.Node) bool) (pxe.Machine, bool) {
 	n, found := v.cluster.Find(match)
 	machine := pxe.Machine{Name: n.Name, IP: n.IP}
-	if n.BootImage().IsZero() {
+	order := n.BootOrder()
+	if order.Number == 0 {
 		return machine, found
 	}
-	files, err := v.bootFiles(n.BootImage())
+	files, err := v.bootFiles(order.Image)
 	if err != nil {
 		v.log.Error("nothing to boot", "node", n.Name, "error", err)
 		return machine, true
@@ -67,9 +68,12 @@ func (v *inventory) machine(match func(cluster.Node) bool) (pxe.Machine, bool) {
 	network := v.cfg.Network.Address
 	params := wire.Params{
 		Cluster: v.cluster.ID, Node: n.ID, MAC: n.MACs[0], Address: netip.PrefixFrom(n.IP, network.Bits()),
-		Bastion: network.Addr(), BastionKey: keys.Public(v.key), Kernel: files.id, From: wire.FromNetwork,
+		Bastion: network.Addr(), BastionKey: keys.Public(v.key), Kernel: files.manifest.BootID(order.KernelArgs), From: wire.FromNetwork,
 	}
-	machine.Boot = &pxe.Boot{Args: params.Args(), Kernel: files.kernel, Initrd: files.initrd}
+	if n.Netboot {
+		params.Trial = order.Number
+	}
+	machine.Boot = &pxe.Boot{Args: params.Args(order.KernelArgs), Kernel: files.kernel, Initrd: files.initrd}
 	return machine, true
 }
 
@@ -83,7 +87,7 @@ func (v *inventory) bootFiles(image images.Hash) (bootFiles, error) {
 	if err != nil {
 		return bootFiles{}, err
 	}
-	v.boots[image] = bootFiles{manifest.BootID(), v.file(nil, manifest.Kernel), v.file(v.init, manifest.Initramfs)}
+	v.boots[image] = bootFiles{&images.Manifest{Kernel: manifest.Kernel}, v.file(nil, manifest.Kernel), v.file(v.init, manifest.Initramfs)}
 	return v.boots[image], nil
 }
 
@@ -99,6 +103,13 @@ func (v *inventory) Observe(name string, step pxe.Step, detail string) {
 	case pxe.Stranger:
 		v.cluster.Stranger(detail)
 		return
+	case pxe.Initrd:
+		if err := v.cluster.NetbootSent(name); err != nil {
+			v.log.Error("the network will serve an untried kernel again", "node", name, "error", err)
+		}
+		return
+	case pxe.Failed:
+		text = "a boot file could not be sent: " + detail
 	case pxe.Offered:
 		text = "address offered to " + detail
 	case pxe.Loader, pxe.Kernel:

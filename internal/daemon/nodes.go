@@ -86,7 +86,7 @@ func (d *daemon) serveEnrolment(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusForbidden)
 		return
 	}
-	d.keeper.sync(r.Context())
+	d.keeper.urge()
 }
 
 // serveLink holds a node's connection until it breaks, falls silent or is replaced.

@@ -16,6 +16,7 @@ import (
 type Count struct {
 	Total int `json:"total"`
 	Free  int `json:"free"`
+	Held  int `json:"held"` // whose memory is in use, or unknown
 }
 
 const query = "index,uuid,name,pci.bus_id,driver_version,memory.total,memory.used,utilization.gpu," +
@@ -30,8 +31,12 @@ const (
 	columnMIG         = 11
 )
 
-// idleMemory, in MiB, is more than the driver holds and less than a CUDA context.
-const idleMemory = 64
+// idleMemory, in MiB, is more than the driver holds and less than a CUDA
+// context. With MIG, the driver holds some for each instance.
+const (
+	idleMemory    = 64
+	idleMIGMemory = 256
+)
 
 // probe finds no cards, and no fault, on a node without NVIDIA's tool.
 func probe(ctx context.Context) (Count, error) {
@@ -58,7 +63,9 @@ func parse(out string) (count Count, err error) {
 		}
 		count.Total++
 		memory, memoryErr := strconv.ParseUint(fields[columnMemoryUsed], 10, 32)
-		if memoryErr == nil && memory < idleMemory && fields[columnUtilization] == "0" && fields[columnMIG] != "Enabled" {
+		if memoryErr != nil || memory >= idleMemory && fields[columnMIG] != "Enabled" || memory >= idleMIGMemory {
+			count.Held++
+		} else if fields[columnUtilization] == "0" && fields[columnMIG] != "Enabled" {
 			count.Free++
 		}
 	}

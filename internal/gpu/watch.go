@@ -17,6 +17,8 @@ const (
 // in the driver, where it cannot be killed, so holds up nothing else.
 type Watcher struct{ latest atomic.Pointer[reading] }
 
+var errSilent = errors.New("nvidia-smi does not answer")
+
 type reading struct {
 	count Count
 	err   error
@@ -27,7 +29,7 @@ type reading struct {
 // node that has just started is not taken for one with nothing free.
 func Watch(ctx context.Context) *Watcher {
 	w := new(Watcher)
-	w.latest.Store(&reading{time: time.Now()})
+	w.latest.Store(&reading{err: errSilent, time: time.Now()})
 	answered, first := context.WithTimeout(ctx, time.Second)
 	defer first()
 	go func() {
@@ -48,7 +50,7 @@ func (w *Watcher) Latest() (Count, error) { return w.latest.Load().at(time.Now()
 
 func (r reading) at(now time.Time) (Count, error) {
 	if now.Sub(r.time) > maxAge {
-		return Count{Total: r.count.Total}, errors.New("nvidia-smi does not answer")
+		return Count{Total: r.count.Total}, errSilent
 	}
 	return r.count, r.err
 }

@@ -14,7 +14,6 @@ import (
 
 	"bastionctl/internal/durable"
 	"bastionctl/internal/gpu"
-	"bastionctl/internal/run"
 	"bastionctl/internal/wire"
 	"bastionctl/systemd"
 )
@@ -40,6 +39,7 @@ type agent struct {
 	applied  applied
 	warnings []string // from this boot
 	proven   bool
+	busy     []string
 	download *download
 }
 
@@ -81,8 +81,16 @@ func (u *Upgrade) Exec(path string) error {
 
 func (a *agent) run(ctx context.Context) error {
 	for {
-		a.check(ctx)
-		if restarting, err := a.followOrder(ctx); err != nil {
+		wasProven, wasOnTrial := a.proven, a.state.onTrial()
+		problems := a.check(ctx)
+		if a.proven && !wasProven {
+			a.settleIn(wasOnTrial)
+		}
+		restarting, err := a.followOrder(ctx)
+		if !restarting && problems != nil && a.state.onTrial() {
+			restarting, err = a.judge(ctx, problems)
+		}
+		if err != nil {
 			a.log.Error("carrying out the order", "error", err)
 		} else if restarting {
 			<-ctx.Done()
@@ -97,27 +105,40 @@ func (a *agent) run(ctx context.Context) error {
 		case upgrade := <-a.link.upgrade:
 			return upgrade
 		case a.wanted = <-a.link.wanted:
+		case <-a.download.ended():
 		case <-time.After(pause):
 		}
 	}
 }
 
-// check mends what it can, and reports whether the node can take logins.
-func (a *agent) check(ctx context.Context) {
+// check mends what it can, and returns and reports what keeps the node from taking logins.
+func (a *agent) check(ctx context.Context) error {
 	running := listProcesses()
 	working := running.working(a.wanted.Settings.People)
 	err := errors.Join(a.followSettings(working), a.evictStragglers(running), checkMounts(ctx, a.settings.Mounts), a.sshd.check(ctx))
+	gpus, gpuErr := a.gpus.Latest()
+	if a.state.onTrial() {
+		err = errors.Join(err, a.trialProblems(gpus.Total))
+	}
 	if err == nil && !a.proven {
 		err = a.prove()
 	}
+	if a.proven && gpuErr == nil && gpus.Total != a.state.GPUs {
+		_ = a.change(func(s *state) { s.GPUs = gpus.Total }) // the next check tries again
+	}
 	working = slices.DeleteFunc(working, a.isImageAccount)
 	warnings := slices.Concat(a.warnings, a.applied.conflicts)
-	gpus, gpuErr := a.gpus.Latest()
+	if a.busy = running.occupants(a.settings.Roster.Users, working); gpus.Held > 0 {
+		a.busy = append(a.busy, "GPU memory is in use")
+	} else if gpuErr != nil && a.state.GPUs > 0 {
+		a.busy = append(a.busy, "the use of its GPUs is unknown")
+	}
 	if gpuErr != nil {
 		warnings = append(warnings, "no GPU counts as free: "+gpuErr.Error())
 	}
 	a.link.update(func(r *wire.Report) {
-		r.Problems, r.Warnings, r.Proven = nil, warnings, a.proven
+		describe(r, a.state)
+		r.Problems, r.Warnings, r.Proven, r.Busy = nil, warnings, a.proven, a.busy
 		r.Revision, r.Users, r.Missing = a.applied.revision, working, a.applied.missing
 		r.GPUs, r.CPUs, r.Load = gpus, runtime.NumCPU(), loadAverage()
 		if err != nil {
@@ -127,73 +148,36 @@ func (a *agent) check(ctx context.Context) {
 			r.Stage = wire.Running
 		}
 	})
+	return err
 }
 
 // prove makes the running image the one that the node starts from now on.
 func (a *agent) prove() error {
-	if a.state.Running == a.state.Trial {
+	if a.state.onTrial() {
 		if err := a.change((*state).prove); err != nil {
 			return err
 		}
+	}
+	a.proven = true
+	return nil
+}
+
+// settleIn does what no login has to wait for.
+func (a *agent) settleIn(afterTrial bool) {
+	if afterTrial {
 		a.warn(a.tidy(a.wanted.Order))
 	}
-	linux, err := a.linux(a.state.Good, wire.FromDisk)
+	linux, err := a.linux(a.state.Good, wire.FromDisk, false)
 	if err == nil {
-		err = EFI.Select(linux)
+		err = EFI.Select(linux, nil)
 	}
 	a.warn(err)
 	a.warn(holdReserve())
-	a.proven = true
 	debug.FreeOSMemory() // the boot files were in memory, which is the users' now
-	return nil
 }
 
 func (a *agent) warn(err error) {
 	if err != nil {
 		a.warnings = append(a.warnings, err.Error())
 	}
-}
-
-// followOrder fetches the ordered image while the node works, and restarts
-// into it once the bastion has stopped sending logins.
-func (a *agent) followOrder(ctx context.Context) (restarting bool, err error) {
-	order := a.wanted.Order
-	if a.download != nil && a.download.order != order {
-		a.download.stop()
-		a.download = nil
-	}
-	// A staged order that is not running was interrupted short of the restart.
-	if interrupted := order.Number != 0 && order == a.state.Trial && order != a.state.Running; !interrupted && !a.state.isNew(order) {
-		return false, nil
-	}
-	if err := a.state.checkDisk(order); err != nil {
-		return false, giveUp(a.data, a.link, order, err)
-	}
-	if a.download == nil {
-		a.warn(a.tidy(order))
-		a.download = startDownload(ctx, a.link, order)
-	}
-	switch done, err := a.download.result(); {
-	case err != nil:
-		return false, giveUp(a.data, a.link, order, err)
-	case done && a.wanted.Restart:
-		return true, a.restartInto(ctx, order)
-	default:
-		return false, nil
-	}
-}
-
-func (a *agent) restartInto(ctx context.Context, order wire.Order) error {
-	how := "kexec"
-	if err := a.loadKexec(order); err != nil {
-		a.log.Warn("restarting through the firmware instead", "error", err)
-		how = "reboot"
-	}
-	if err := a.change(func(s *state) {
-		s.stage(order)
-		s.TrialStarted = how == "kexec" // after a reboot it is init that starts the trial
-	}); err != nil {
-		return errors.Join(err, giveUp(a.data, a.link, order, err))
-	}
-	return run.Quietly(context.WithoutCancel(ctx), "systemctl", "--no-block", "start", how+".target", "--job-mode=replace-irreversibly")
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/ed25519"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,7 +18,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"bastionctl/images"
 	"bastionctl/internal/wire"
 )
 
@@ -34,17 +34,18 @@ type client struct {
 // newClient takes a nil key for a node that has none yet.
 func newClient(params wire.Params, key ed25519.PrivateKey) (*client, error) {
 	config, err := wire.ClientTLS(params.BastionKey, key)
-	transport := func(dial func(context.Context, string, string) (net.Conn, error)) *http.Client {
-		return &http.Client{Transport: &http.Transport{
-			DialContext: dial, TLSClientConfig: config, DisableKeepAlives: true,
-			TLSHandshakeTimeout: wire.Silence, ResponseHeaderTimeout: time.Minute,
-		}}
-	}
 	return &client{
 		url:       "https://" + netip.AddrPortFrom(params.Bastion, wire.Port).String(),
 		enrolPath: wire.EnrolPath + params.Node.String(),
-		http:      transport(dialer(0).DialContext), privileged: transport(dialPrivileged),
+		http:      httpClient(config, dialer(0).DialContext), privileged: httpClient(config, dialPrivileged),
 	}, err
+}
+
+func httpClient(config *tls.Config, dial func(context.Context, string, string) (net.Conn, error)) *http.Client {
+	return &http.Client{Transport: &http.Transport{
+		DialContext: dial, TLSClientConfig: config, DisableKeepAlives: true,
+		TLSHandshakeTimeout: wire.Silence, ResponseHeaderTimeout: time.Minute,
+	}}
 }
 
 // dialer makes connections that fail soon after the bastion vanishes.
@@ -156,5 +157,3 @@ func (c *client) openLink(ctx context.Context) (io.ReadWriteCloser, time.Time, e
 	}
 	return conn, now, nil
 }
-
-func (c *client) source() images.Source { return images.Source{Client: c.http, URL: c.url} }

@@ -22,12 +22,13 @@ const Dir = "/var/lib/bastion"
 const (
 	Cache      images.Cache         = Dir + "/images"
 	EFI        bootloader.Partition = Dir + "/efi"
-	ScratchDir                      = Dir + "/scratch"
+	scratchDir                      = Dir + "/scratch"
 
-	layersDir    = Dir + "/layers"
-	keyPath      = Dir + "/key"
-	statePath    = Dir + "/state.json"
-	settingsPath = Dir + "/settings.json"
+	layersDir     = Dir + "/layers"
+	keyPath       = Dir + "/key"
+	statePath     = Dir + "/state.json"
+	settingsPath  = Dir + "/settings.json"
+	diagnosisPath = Dir + "/trial.json"
 )
 
 // LayerDir returns the directory for all that is written to an order's root.
@@ -84,30 +85,4 @@ func (d *data) tidy(coming wire.Order) error {
 		}
 	}
 	return err
-}
-
-// linux returns how to start an order's kernel, with this binary as init.
-func (d *data) linux(order wire.Order, from string) (linux bootloader.Linux, err error) {
-	manifest, err := Cache.Manifest(order.Image)
-	if err != nil {
-		return linux, err
-	}
-	params := d.state.Params
-	params.Kernel, params.From, params.Trial = manifest.BootID(), from, 0
-	if from == wire.FromKexec && order != d.state.Good {
-		params.Trial = order.Number
-	}
-	kernel, kernelErr := os.ReadFile(Cache.Path(order.Image, images.KernelFile))
-	initramfs, initramfsErr := os.ReadFile(Cache.Path(order.Image, images.InitramfsFile))
-	linux = bootloader.Linux{Kernel: kernel, Initramfs: append(images.InitArchive(d.self.Content), initramfs...), Args: params.Args()}
-	return linux, errors.Join(kernelErr, initramfsErr)
-}
-
-// loadKexec readies an order's kernel to follow the running one.
-func (d *data) loadKexec(order wire.Order) error {
-	linux, err := d.linux(order, wire.FromKexec)
-	if err != nil {
-		return err
-	}
-	return bootloader.LoadKexec(linux)
 }

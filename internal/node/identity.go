@@ -28,11 +28,15 @@ func (d *data) derive(purpose string) ed25519.PrivateKey {
 // image was made for from mounting or configuring things.
 func (d *data) writeIdentity(ctx context.Context) error {
 	_, err := configureSSHD(ctx)
-	return errors.Join(err, keys.Save(hostKeyPath, d.hostKey()), writeFiles(map[string]string{
+	return errors.Join(err, keys.Save(hostKeyPath, d.hostKey()), writeFiles(d.identityFiles()))
+}
+
+func (d *data) identityFiles() map[string]string {
+	return map[string]string{
 		"/etc/machine-id":                fmt.Sprintf("%x\n", d.state.Params.Node[:]),
 		"/etc/fstab":                     "# Init and the agent make this node's mounts.\n",
 		"/etc/cloud/cloud-init.disabled": "",
-	}))
+	}
 }
 
 func writeFiles(files map[string]string) (err error) {

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"bastionctl/images"
 	"bastionctl/internal/keys"
 	"bastionctl/internal/wire"
 )
@@ -19,12 +20,14 @@ import (
 // link keeps one connection to the bastion, for as long as it is not closed.
 type link struct {
 	*client
+	peers   *peers
 	log     *slog.Logger
 	wanted  chan wire.Wanted // holds the latest
 	upgrade chan *Upgrade    // the link has ended for good
 	close   func()           // sends the last report, and waits
 
-	mu      sync.Mutex // guards report
+	mu      sync.Mutex // guards report and last
+	last    wire.Wanted
 	report  wire.Report
 	changed chan struct{}
 }
@@ -36,13 +39,22 @@ func startLink(ctx context.Context, d *data, stage wire.Stage, log *slog.Logger)
 	}
 	l := &link{
 		client: c, log: log, wanted: make(chan wire.Wanted, 1), upgrade: make(chan *Upgrade, 1), changed: make(chan struct{}, 1),
-		report: wire.Report{Stage: stage, Boot: d.state.Boot, HostKey: keys.Public(d.hostKey()), Running: d.state.Running, Failure: d.state.Failure},
+		report: wire.Report{Stage: stage, Boot: d.state.Boot, HostKey: keys.Public(d.hostKey())},
 	}
+	l.tell(d.state)
+	l.peers = newPeers(d.key, images.Source{Client: c.http, URL: c.url}, func(peer string, cause error) {
+		l.update(func(r *wire.Report) { r.Fetch.Complaint = wire.Complaint{Peer: peer, Reason: cause.Error()} })
+	})
 	// The link outlives ctx, to say why the node is leaving.
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	var running sync.WaitGroup
 	etag := d.self.ETag
 	running.Go(func() { l.keepUp(ctx, etag) })
+	running.Go(func() {
+		if err := l.peers.serve(ctx); err != nil {
+			log.Warn("no peer can fetch from this node", "error", err)
+		}
+	})
 	l.close = func() {
 		cancel()
 		running.Wait()
@@ -58,6 +70,25 @@ func (l *link) update(change func(*wire.Report)) {
 	select {
 	case l.changed <- struct{}{}:
 	default:
+	}
+}
+
+// latest returns what is wanted, for those who do not wait for it to change.
+func (l *link) latest() wire.Wanted {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.last
+}
+
+// tell reports what the node has on record.
+func (l *link) tell(s state) {
+	l.update(func(r *wire.Report) { describe(r, s) })
+}
+
+func describe(r *wire.Report, s state) {
+	r.Running, r.Previous, r.KexecFailed, r.Devices = s.Running, s.Previous, s.NeededFirmware, s.Devices
+	if s.Failure.Order > r.Failure.Order { // a full disk may have kept a later one off the record
+		r.Failure = s.Failure
 	}
 }
 
@@ -99,6 +130,10 @@ func (l *link) connect(ctx context.Context, etag string) error {
 	defer sender.Wait()
 	defer stop()
 	return wire.Receive(conn, wire.MaxWanted, func(wanted wire.Wanted) error {
+		l.peers.follow(wanted)
+		l.mu.Lock()
+		l.last = wanted
+		l.mu.Unlock()
 		select {
 		case <-l.wanted:
 		default:

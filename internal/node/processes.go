@@ -16,12 +16,14 @@ import (
 )
 
 // attendants come with a login, and can outlast it. They are nobody's work.
-var attendants = []string{"sshd", "sshd-session", "systemd", "(sd-pam)"}
+// The last two hold the namespaces of a user's Podman.
+var attendants = []string{"sshd", "sshd-session", "systemd", "(sd-pam)", "dbus-daemon", "catatonit", "podman pause"}
 
 // process is what a status file in /proc says.
 type process struct {
 	uid       int // the real one, so that a job counts even while it runs under sudo
 	work      bool
+	login     bool // even one that only forwards ports
 	contained bool // in a pid namespace of its own
 }
 
@@ -47,7 +49,8 @@ func parseProcess(status string) (p process, alive bool) {
 	realUID, _, _ := strings.Cut(field("Uid"), "\t")
 	uid, err := strconv.Atoi(realUID)
 	dead := strings.HasPrefix(field("State"), "Z") && field("Threads") == "1"
-	return process{uid, !slices.Contains(attendants, field("Name")), strings.Contains(field("NSpid"), "\t")}, err == nil && !dead
+	name := field("Name")
+	return process{uid, !slices.Contains(attendants, name), name == "sshd" || name == "sshd-session", strings.Contains(field("NSpid"), "\t")}, err == nil && !dead
 }
 
 // working returns those of the uids that have work here.
@@ -57,6 +60,29 @@ func (all processes) working(uids []int) []int {
 		busy[p.uid] = busy[p.uid] || p.work
 	}
 	return slices.DeleteFunc(slices.Clone(uids), func(uid int) bool { return !busy[uid] })
+}
+
+// occupants says who would lose something if the node restarted now.
+func (all processes) occupants(users []accounts.User, working []int) (busy []string) {
+	loggedIn, containers := map[int]bool{}, false
+	for _, p := range all {
+		loggedIn[p.uid] = loggedIn[p.uid] || p.login
+		containers = containers || p.contained && p.work
+	}
+	for _, u := range users {
+		if loggedIn[u.UID] {
+			busy = append(busy, u.Name+" is logged in")
+		} else if slices.Contains(working, u.UID) {
+			busy = append(busy, u.Name+" has processes")
+		}
+	}
+	if busy == nil && len(working) > 0 {
+		busy = append(busy, "an expired account has processes")
+	}
+	if containers {
+		busy = append(busy, "a container is running")
+	}
+	return busy
 }
 
 // has leaves out containers, whose uids need not mean the cluster's users.

@@ -27,17 +27,22 @@ func (d *data) applySettings(barred []string) (warnings []string, err error) {
 	if s.UserCA == nil {
 		return nil, errors.New("the bastion has sent no settings yet")
 	}
+	warnings, err = withOwnAccounts(s.Roster, barred).Install("/")
+	makeContainerHomes(s.Roster.Users)
+	return warnings, errors.Join(err, unix.Sethostname([]byte(s.Name)), writeFiles(d.trustFiles()), writeFiles(d.nameFiles()))
+}
+
+func (d *data) nameFiles() map[string]string {
 	var hosts strings.Builder
 	hosts.WriteString("# Kept by bastionctl.\n127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n")
-	for _, host := range s.Hosts {
+	for _, host := range d.settings.Hosts {
 		fmt.Fprintln(&hosts, host.IP, host.Name)
 	}
-	warnings, err = withOwnAccounts(s.Roster, barred).Install("/")
-	return warnings, errors.Join(err, unix.Sethostname([]byte(s.Name)), writeFiles(d.trustFiles()), writeFiles(map[string]string{
-		"/etc/hostname":    s.Name + "\n",
+	return map[string]string{
+		"/etc/hostname":    d.settings.Name + "\n",
 		"/etc/hosts":       hosts.String(),
-		"/etc/resolv.conf": strings.Join(s.Resolvers, "\n") + "\n",
-	}))
+		"/etc/resolv.conf": strings.Join(d.settings.Resolvers, "\n") + "\n",
+	}
 }
 
 // applied is the settings that are in force, and how they fitted the image.

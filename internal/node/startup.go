@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"bastionctl/images/kmod"
 	"bastionctl/internal/keys"
 	"bastionctl/internal/node/bootloader"
 	"bastionctl/internal/node/disk"
@@ -18,32 +19,39 @@ import (
 	"bastionctl/systemd"
 )
 
-// patience is how long a node that has an image waits for the bastion.
-const patience = 10 * time.Second
+const (
+	// patience is how long a node that has an image waits for the bastion.
+	patience = 10 * time.Second
+	// verdictPatience replaces it when an image's fate hangs on the answer. A switch port may block for 50 s.
+	verdictPatience = 75 * time.Second
+)
 
 // bootID stays the same when init tries again.
 var bootID = sync.OnceValue(rand.Text)
 
-// Disk is the hardware that Prepare needs.
-type Disk interface {
+// Hardware is what Prepare needs of the machine.
+type Hardware interface {
 	// Mount mounts the node's own disk on Dir, if there is one.
 	Mount(ctx context.Context) error
 	// Claim makes a disk the node's own and mounts it, if the order permits that.
 	Claim(ctx context.Context, order wire.Order) error
 	// Identity returns that of the disk that is mounted.
 	Identity() disk.Identity
+	// Devices returns those behind that disk and the network card.
+	Devices() []kmod.Device
 }
 
 // Startup is init's decision of what to run.
 type Startup struct {
 	Order wire.Order
 	*data
-	link *link
+	link    *link
+	fetched wire.Order
 }
 
 // Prepare is the same on every boot: find the disk, ask the bastion, fetch what
 // is missing. After an error it can be run again, once Dir is unmounted.
-func Prepare(ctx context.Context, self wire.Binary, params wire.Params, hardware Disk, log *slog.Logger) (*Startup, error) {
+func Prepare(ctx context.Context, self wire.Binary, params wire.Params, hardware Hardware, log *slog.Logger) (*Startup, error) {
 	d, err := openDisk(ctx, self, params, hardware, log)
 	if err != nil {
 		return nil, err
@@ -55,9 +63,9 @@ func Prepare(ctx context.Context, self wire.Binary, params wire.Params, hardware
 	if err := d.change(func(s *state) {
 		boot := wire.Boot{ID: bootID(), From: params.From}
 		if s.Boot != boot {
-			s.judgeTrial(params)
+			s.booted(params)
 		}
-		s.Params, s.Boot, s.Running, s.Disk = params, boot, wire.Order{}, hardware.Identity()
+		s.Params, s.Boot, s.Running, s.Disk, s.Devices = params, boot, wire.Order{}, hardware.Identity(), hardware.Devices()
 	}); err != nil {
 		return nil, err
 	}
@@ -76,7 +84,7 @@ func Prepare(ctx context.Context, self wire.Binary, params wire.Params, hardware
 
 // openDisk writes nothing to a disk that it cannot read as the node's own,
 // unless the bastion has an order for it.
-func openDisk(ctx context.Context, self wire.Binary, params wire.Params, hardware Disk, log *slog.Logger) (d *data, err error) {
+func openDisk(ctx context.Context, self wire.Binary, params wire.Params, hardware Hardware, log *slog.Logger) (d *data, err error) {
 	if err = hardware.Mount(ctx); err == nil {
 		d, err = loadData()
 	}
@@ -85,6 +93,8 @@ func openDisk(ctx context.Context, self wire.Binary, params wire.Params, hardwar
 		return d, nil
 	case errors.Is(err, errNewer):
 		return nil, cmp.Or(askForUpgrade(ctx, self, params), err)
+	case params.Untried():
+		return nil, err // the disk is there, and it is this kernel that cannot see it
 	}
 	log.Warn("not installed", "reason", err)
 	anonymous, err := newClient(params, nil)
@@ -102,7 +112,7 @@ func openDisk(ctx context.Context, self wire.Binary, params wire.Params, hardwar
 	return d, nil
 }
 
-func claim(ctx context.Context, hardware Disk, order wire.Order) (d *data, err error) {
+func claim(ctx context.Context, hardware Hardware, order wire.Order) (d *data, err error) {
 	if err := hardware.Claim(ctx, order); err != nil {
 		return nil, err
 	}
@@ -130,90 +140,123 @@ func askForUpgrade(ctx context.Context, self wire.Binary, params wire.Params) er
 }
 
 func (s *Startup) decide(ctx context.Context) error {
-	for heard := false; !heard || s.state.next().Number == 0; heard = true {
+	ended := readDiagnosis(s.state.Trial)
+	wait := patience
+	if s.state.TrialEnded && ended.Unheard {
+		wait = verdictPatience
+	}
+	for asked := false; !asked || s.state.next().Number == 0; asked = true {
+		var wanted wire.Wanted
+		heard := false
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
 		case upgrade := <-s.link.upgrade:
 			return upgrade
-		case <-time.After(patience):
-		case wanted := <-s.link.wanted:
-			if err := s.obey(ctx, wanted); err != nil {
-				return err
-			}
+		case <-time.After(wait):
+		case wanted, heard = <-s.link.wanted:
+		}
+		if err := s.change(func(st *state) { st.judgeTrial(ended, heard) }); err != nil {
+			return err
+		}
+		if s.link.tell(s.state); !heard {
+			continue
+		}
+		if err := s.obey(ctx, wanted); err != nil {
+			return err
 		}
 	}
 	s.Order = s.state.next()
 	if s.state.wipeDue() {
-		if err := os.RemoveAll(ScratchDir); err != nil {
+		if err := wipe(); err != nil {
 			return err
 		}
 	}
-	return s.change((*state).start)
+	return errors.Join(os.RemoveAll(diagnosisPath), s.change((*state).start))
 }
 
 func (s *Startup) obey(ctx context.Context, wanted wire.Wanted) error {
-	if err := s.remember(wanted.Settings); err != nil || !s.state.isNew(wanted.Order) {
+	order := wanted.Order
+	canWork := s.state.next().Number != 0 // the agent then sees to what init leaves
+	if err := s.remember(wanted.Settings); err != nil || !s.state.isNew(order) || wanted.Hold && canWork {
 		return err
 	}
-	if err := s.state.checkDisk(wanted.Order); err != nil {
-		return giveUp(s.data, s.link, wanted.Order, err)
+	if err := s.state.checkDisk(order); err != nil {
+		return giveUp(s.data, s.link, order, err)
 	}
-	if err := s.makeRoom(wanted.Order); err != nil {
-		return err
-	}
-	switch err := s.link.fetch(ctx, wanted.Order); {
-	case err == nil:
-		return s.change(func(st *state) { st.stage(wanted.Order) })
+	switch err := s.fetch(ctx, order); {
+	case err == nil && !wanted.Hold:
+		return s.change(func(st *state) { st.stage(order) })
+	case err == nil || errors.Is(err, errWithdrawn):
+		return nil
 	case hopeless(err):
-		return giveUp(s.data, s.link, wanted.Order, err)
-	case s.state.next().Number != 0:
-		return nil // work on the old image; the agent will go on with the fetch
+		return giveUp(s.data, s.link, order, err)
+	case canWork:
+		return nil
 	default:
-		return fmt.Errorf("fetching %s: %w", wanted.Order.ImageName, err)
+		return fmt.Errorf("fetching %s: %w", order.ImageName, err)
 	}
 }
 
-// makeRoom wipes at once, since /scratch may be what leaves no room for the
+// fetch wipes at once, since /scratch may be what leaves no room for the
 // image. The wipe of an order that this one replaces is no longer wanted.
-func (s *Startup) makeRoom(order wire.Order) (err error) {
-	if order.Wipe {
-		err = os.RemoveAll(ScratchDir)
+func (s *Startup) fetch(ctx context.Context, order wire.Order) (err error) {
+	if s.fetched == order {
+		return nil
 	}
-	return errors.Join(err, s.tidy(order), s.change(func(st *state) { st.Wiped = max(st.Wiped, st.Trial.Number) }))
+	if order.Wipe {
+		err = wipe()
+	}
+	if err := errors.Join(err, s.tidy(order), s.change(func(st *state) { st.Wiped = max(st.Wiped, st.Trial.Number) })); err != nil {
+		return err
+	}
+	if err = s.link.fetch(ctx, s.state, order, 0); err == nil {
+		s.fetched = order
+	}
+	return err
 }
 
 // IsTrial reports whether the order has yet to prove itself.
 func (s *Startup) IsTrial() bool { return s.Order == s.state.Trial }
 
-// NeedsKexec reports whether the image has another kernel than the one that
-// runs. If so, that kernel has been loaded.
-func (s *Startup) NeedsKexec() (bool, error) {
-	manifest, err := Cache.Manifest(s.Order.Image)
-	if err != nil || manifest.BootID() == s.state.Params.Kernel {
-		return false, err
+// Route returns how the node gets to the order's kernel, which it has then made ready.
+func (s *Startup) Route(ctx context.Context, mountEFI func() error) (Route, error) {
+	if running, err := s.runsKernelOf(s.Order); running || err != nil {
+		return Stay, err
 	}
-	return true, s.loadKexec(s.Order)
+	route := Kexec
+	if !s.state.mayKexec(s.Order) {
+		route = Firmware
+	} else if err := s.loadKexec(s.Order); err != nil && !s.IsTrial() {
+		return Stay, err
+	} else if err != nil {
+		s.link.log.Warn("restarting through the firmware instead", "error", err)
+		route = Firmware
+	}
+	if route == Firmware {
+		s.bookFirmwareBoot(ctx, s.link, s.Order, mountEFI())
+	}
+	return route, s.change(func(st *state) { st.ByKexec = s.IsTrial() && route == Kexec })
 }
 
 // FromDisk returns what the disk is to start at power-on.
 func (s *Startup) FromDisk() (bootloader.Linux, error) {
-	if s.state.Good.Number != 0 {
-		return s.linux(s.state.Good, wire.FromDisk)
-	}
-	return s.linux(s.Order, wire.FromDisk)
+	return s.linux(cmp.Or(s.state.Good, s.Order), wire.FromDisk, false)
 }
 
 // Furnish adds the node's identity and the agent to the image, which is now the root.
 func (s *Startup) Furnish(ctx context.Context) error {
-	if err := errors.Join(s.writeIdentity(ctx), systemd.InstallAgent(s.self.Content)); err != nil {
+	if err := errors.Join(s.writeIdentity(ctx), configureContainers(), systemd.InstallAgent(s.self.Content)); err != nil {
 		return err
 	}
 	_, err := s.applySettings(barred(s.settings.Drained, s.settings.Roster.Users, nil))
+	if s.IsTrial() {
+		err = errors.Join(err, diagnosis{Order: s.Order.Number, Since: uptime(), Reason: restartedEarly}.save())
+	}
 	return err
 }
 
-// Leave ends init's link. With a cause, the image could not be started: a trial is then over.
+// Leave ends init's link. With a cause, the image could not be started: this start of a trial is then over.
 func (s *Startup) Leave(cause error) (err error) {
 	defer s.link.close()
 	if cause == nil {
@@ -221,7 +264,9 @@ func (s *Startup) Leave(cause error) (err error) {
 		return nil
 	}
 	s.link.update(func(r *wire.Report) { r.Problems = []string{cause.Error()} })
-	if s.IsTrial() {
+	if s.IsTrial() && s.state.ByKexec {
+		err = diagnosis{Order: s.Order.Number, Reason: cause.Error()}.save() // it has a boot through the firmware left
+	} else if s.IsTrial() {
 		err = giveUp(s.data, s.link, s.Order, cause)
 	}
 	return errors.Join(cause, err)

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 
+	"bastionctl/images/kmod"
 	"bastionctl/internal/durable"
 	"bastionctl/internal/node/disk"
 	"bastionctl/internal/wire"
@@ -23,12 +24,19 @@ type state struct {
 	LastOrder int `json:"last_order"` // never acted on again
 
 	Good     wire.Order `json:"good,omitzero"`
-	Previous wire.Order `json:"previous,omitzero"`
+	Previous wire.Order `json:"previous,omitzero"` // the last good one with another image
+
+	GPUs           int  `json:"gpus,omitempty"`            // that worked under Good
+	NeededFirmware bool `json:"needed_firmware,omitempty"` // Good failed after kexec first
 
 	Trial        wire.Order   `json:"trial,omitzero"`
 	TrialStarted bool         `json:"trial_started"`
-	Restarts     int          `json:"restarts"` // during the trial
-	Wiped        int          `json:"wiped"`    // the last order whose wipe is done
+	TrialEnded   bool         `json:"trial_ended,omitempty"`  // in a restart, and is yet to be judged
+	ByKexec      bool         `json:"by_kexec,omitempty"`     // it was started so
+	KexecFailed  bool         `json:"kexec_failed,omitempty"` // so its second start is through the firmware
+	Postponed    int          `json:"postponed,omitempty"`    // the last order whose trial did not count
+	Restarts     int          `json:"restarts"`               // during the trial
+	Wiped        int          `json:"wiped"`                  // the last order whose wipe is done
 	Failure      wire.Failure `json:"failure,omitzero"`
 
 	// What init tells the agent about this boot.
@@ -36,6 +44,7 @@ type state struct {
 	Boot    wire.Boot     `json:"boot"`
 	Running wire.Order    `json:"running,omitzero"`
 	Disk    disk.Identity `json:"disk"`
+	Devices []kmod.Device `json:"devices,omitempty"`
 }
 
 func (s *state) isNew(order wire.Order) bool { return order.Number > s.LastOrder }
@@ -50,30 +59,62 @@ func (s *state) checkDisk(order wire.Order) error {
 
 // stage makes an order, whose image is in the cache, the next thing to start.
 func (s *state) stage(order wire.Order) {
-	s.LastOrder, s.Trial, s.TrialStarted, s.Restarts = order.Number, order, false, 0
+	if order != s.Trial {
+		s.endTrial()
+	}
+	s.LastOrder, s.Trial, s.TrialStarted = order.Number, order, false
+}
+
+func (s *state) endTrial() {
+	s.Trial, s.Restarts = wire.Order{}, 0
+	s.TrialStarted, s.TrialEnded, s.ByKexec, s.KexecFailed = false, false, false, false
 }
 
 func (s *state) fail(order wire.Order, reason string) {
 	s.LastOrder = max(s.LastOrder, order.Number)
 	s.Failure = wire.Failure{Order: order.Number, Reason: reason}
 	if s.Trial == order {
-		s.Trial, s.TrialStarted = wire.Order{}, false
+		s.endTrial()
+	}
+}
+
+// booted notes the end of a trial that has had its one boot, unless that boot is this one.
+func (s *state) booted(params wire.Params) {
+	if s.TrialStarted && params.Trial != s.Trial.Number {
+		s.TrialEnded = true
+	} else if s.Trial.Number != 0 {
+		s.ByKexec = params.From == wire.FromKexec
 	}
 }
 
 // firstImageRestarts lets a node with nothing to go back to survive a power cut or two.
 const firstImageRestarts = 3
 
-// judgeTrial gives up a trial that has had its one boot, unless that boot is this one.
-func (s *state) judgeTrial(params wire.Params) {
-	if !s.TrialStarted || params.Trial == s.Trial.Number {
+// judgeTrial decides what follows a trial that ended in a restart. Heard is
+// whether init, on the old kernel, has reached the bastion.
+func (s *state) judgeTrial(d diagnosis, heard bool) {
+	if !s.TrialEnded {
 		return
 	}
-	if s.Restarts++; s.Good.Number != 0 {
-		s.fail(s.Trial, "the node restarted before it became ready, and went back to "+s.Good.ImageName)
-	} else if s.Restarts >= firstImageRestarts {
-		s.fail(s.Trial, fmt.Sprintf("the node restarted %d times without becoming ready: look at its console", s.Restarts))
+	s.TrialStarted, s.TrialEnded = false, false
+	switch s.Restarts++; {
+	case s.Good.Number != 0 && d.Unheard && !heard && s.Postponed != s.Trial.Number:
+		// It is the bastion that is away. The order is new again when that returns.
+		s.Postponed, s.LastOrder = s.Trial.Number, s.Trial.Number-1
+		s.endTrial()
+	case s.ByKexec && !s.KexecFailed:
+		s.KexecFailed = true
+	case s.Good.Number != 0:
+		s.fail(s.Trial, d.Reason+"; the node went back to "+s.Good.ImageName)
+	case s.Restarts >= firstImageRestarts:
+		s.fail(s.Trial, fmt.Sprintf("%s, %d times: look at its console", d.Reason, s.Restarts))
 	}
+	s.ByKexec = false
+}
+
+// mayKexec reports whether an order's kernel may follow the running one directly.
+func (s *state) mayKexec(order wire.Order) bool {
+	return order != s.Trial || !order.NoKexec && !s.KexecFailed
 }
 
 // next returns what to start, if anything.
@@ -84,7 +125,10 @@ func (s *state) next() wire.Order {
 	return s.Good
 }
 
-// wipeDue reports whether /scratch is to be emptied before the next start.
+// onTrial reports whether the image that runs has yet to prove itself.
+func (s *state) onTrial() bool { return s.Trial.Number != 0 && s.Running == s.Trial }
+
+// wipeDue reports whether /scratch and the caches are to be emptied before the next start.
 func (s *state) wipeDue() bool { return s.Trial.Wipe && s.Wiped < s.Trial.Number }
 
 // start records that the next order is being started, which uses up a trial and a wipe.
@@ -94,8 +138,11 @@ func (s *state) start() {
 
 // prove records that the image on trial works.
 func (s *state) prove() {
-	s.Previous, s.Good = s.Good, s.Trial
-	s.Trial, s.TrialStarted = wire.Order{}, false
+	if s.Good.Image != s.Trial.Image {
+		s.Previous = s.Good
+	}
+	s.Good, s.NeededFirmware = s.Trial, s.KexecFailed
+	s.endTrial()
 }
 
 // readJSON leaves value as it is if the file does not exist.

@@ -17,7 +17,7 @@ func Select(expr string, known map[string][]string) ([]string, error) {
 	picked := map[string]bool{}
 	for _, t := range split(expr) {
 		if t.text == "" {
-			return nil, fmt.Errorf("%.80q: a name is missing; write sets as in gpu01,gpu02 or all!gpu03", expr)
+			return nil, errMissing(expr)
 		}
 		names, err := resolve(t.text, known)
 		if err != nil {
@@ -35,6 +35,31 @@ func Select(expr string, known map[string][]string) ([]string, error) {
 		return nil, fmt.Errorf("%.80q matches no node; %s", expr, seeList)
 	}
 	return slices.SortedFunc(maps.Keys(picked), Compare), nil
+}
+
+// Matches reports whether expr picks a node with these tags. Unlike Select, it
+// lets expr name nodes and tags that do not exist yet.
+func Matches(expr, name string, tags []string) (picked bool, err error) {
+	for _, t := range split(expr) {
+		hit := t.text == "all"
+		if tag, ok := strings.CutPrefix(t.text, "@"); ok {
+			hit = slices.Contains(tags, tag)
+		} else if t.text == "" {
+			return false, errMissing(expr)
+		} else if names, err := Expand(t.text); err != nil {
+			return false, err
+		} else if slices.Contains(names, name) {
+			hit = true
+		}
+		if hit {
+			picked = !t.remove
+		}
+	}
+	return picked, nil
+}
+
+func errMissing(expr string) error {
+	return fmt.Errorf("%.80q: a name is missing; write sets as in gpu01,gpu02 or all!gpu03", expr)
 }
 
 type term struct {

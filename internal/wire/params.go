@@ -29,25 +29,29 @@ type Params struct {
 	Address    netip.Prefix      `json:"address"`
 	Bastion    netip.Addr        `json:"bastion"`
 	BastionKey ed25519.PublicKey `json:"bastion_key"`
-	Kernel     string            `json:"kernel"` // the BootID of the image that it came from
+	Kernel     string            `json:"kernel"` // the BootID of the order that it came from
 	From       string            `json:"from"`
 	Trial      int               `json:"trial"` // the order that this boot is the trial of
 }
 
-// Args returns the whole kernel command line.
-func (p Params) Args() []string {
-	return []string{
-		"console=ttyS0,115200", "console=tty0", "loglevel=5", "printk.devkmsg=on", "panic=10", "net.ifnames=0", "scsi_mod.scan=sync",
-		"bastion.cluster=" + p.Cluster.String(),
-		"bastion.node=" + p.Node.String(),
-		"bastion.mac=" + p.MAC,
-		"bastion.address=" + p.Address.String(),
-		"bastion.server=" + p.Bastion.String(),
-		"bastion.pin=" + hex.EncodeToString(p.BastionKey),
-		"bastion.kernel=" + p.Kernel,
-		"bastion.from=" + p.From,
-		"bastion.trial=" + strconv.Itoa(p.Trial),
-	}
+// With scan=sync, a controller's driver has found its disks by the time that it
+// is loaded. With stop_on_reboot=0, a watchdog goes on counting through a kexec.
+const baseArgs = "console=ttyS0,115200 console=tty0 loglevel=5 printk.devkmsg=on panic=10 net.ifnames=0 " +
+	"scsi_mod.scan=sync watchdog.stop_on_reboot=0 "
+
+// Args returns the whole kernel command line, with an order's own arguments.
+func (p Params) Args(own string) []string {
+	return append(strings.Fields(baseArgs+own),
+		"bastion.cluster="+p.Cluster.String(),
+		"bastion.node="+p.Node.String(),
+		"bastion.mac="+p.MAC,
+		"bastion.address="+p.Address.String(),
+		"bastion.server="+p.Bastion.String(),
+		"bastion.pin="+hex.EncodeToString(p.BastionKey),
+		"bastion.kernel="+p.Kernel,
+		"bastion.from="+p.From,
+		"bastion.trial="+strconv.Itoa(p.Trial),
+	)
 }
 
 // ParseParams reads a kernel command line.
@@ -83,6 +87,9 @@ func parsePin(text string) (ed25519.PublicKey, error) {
 	}
 	return key, err
 }
+
+// Untried reports whether the kernel, or the way to it, may be why the node cannot start.
+func (p Params) Untried() bool { return p.From == FromKexec || p.Trial != 0 }
 
 // DiskMark is the GUID of the data partition of this node in this cluster.
 func (p Params) DiskMark() uuid.UUID { return uuid.NewSHA1(p.Cluster, p.Node[:]) }

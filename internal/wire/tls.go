@@ -8,15 +8,15 @@ import (
 	"errors"
 )
 
-// ServerTLS proves the bastion's key and asks for the node's. Handlers decide
+// ServerTLS proves the server's key and asks for the caller's. Handlers decide
 // what that key is worth.
 func ServerTLS(key ed25519.PrivateKey) (*tls.Config, error) {
 	certificates, err := carry(key)
 	return &tls.Config{MinVersion: tls.VersionTLS13, Certificates: certificates, ClientAuth: tls.RequestClientCert}, err
 }
 
-// ClientTLS accepts only the bastion's key, and proves the node's if it has one.
-func ClientTLS(bastion ed25519.PublicKey, key ed25519.PrivateKey) (*tls.Config, error) {
+// ClientTLS accepts only the server's key, and proves the node's if it has one.
+func ClientTLS(server ed25519.PublicKey, key ed25519.PrivateKey) (*tls.Config, error) {
 	certificates, err := carry(key)
 	return &tls.Config{
 		MinVersion:   tls.VersionTLS13,
@@ -24,8 +24,8 @@ func ClientTLS(bastion ed25519.PublicKey, key ed25519.PrivateKey) (*tls.Config, 
 		// The pin replaces the usual checks, which need a right clock.
 		InsecureSkipVerify: true,
 		VerifyConnection: func(state tls.ConnectionState) error {
-			if !bastion.Equal(PeerKey(&state)) {
-				return errors.New("the server is not this node's bastion: its key differs")
+			if !server.Equal(PeerKey(&state)) {
+				return errors.New("the server is not this node's bastion or peer: its key differs")
 			}
 			return nil
 		},

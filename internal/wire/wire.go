@@ -4,18 +4,24 @@
 package wire
 
 import (
+	"cmp"
 	"crypto/ed25519"
 	"net/netip"
 	"time"
 
 	"bastionctl/images"
+	"bastionctl/images/kmod"
 	"bastionctl/internal/accounts"
 	"bastionctl/internal/gpu"
 	"bastionctl/nfs"
 )
 
-// Port is where the bastion listens for nodes, with TLS.
-const Port = 7443
+// Where the bastion listens for nodes, and a node for its peers, both with TLS.
+// A node's port is one that its users cannot take.
+const (
+	Port     = 7443
+	PeerPort = 444
+)
 
 const (
 	// BinaryPath serves the bastion's binary to a node that proves its key. The
@@ -42,12 +48,30 @@ type Order struct {
 	ImageName string      `json:"image_name"`
 	Disk      string      `json:"disk,omitempty"` // serial or WWN of a disk that may be overwritten
 	Wipe      bool        `json:"wipe,omitempty"`
+
+	KernelArgs string        `json:"kernel_args,omitempty"` // the image's, and then the config's
+	WhenIdle   bool          `json:"when_idle,omitempty"`
+	NoKexec    bool          `json:"no_kexec,omitempty"`
+	FewerGPUs  bool          `json:"fewer_gpus,omitempty"` // than before are no fault
+	Trial      time.Duration `json:"trial,omitempty"`
 }
+
+// DefaultTrial is how long an image has to become ready, counted from its start.
+const DefaultTrial = 10 * time.Minute
+
+// TrialTime returns how long the order's image has.
+func (o Order) TrialTime() time.Duration { return cmp.Or(o.Trial, DefaultTrial) }
 
 // Wanted is what the bastion wants of a node.
 type Wanted struct {
-	Order    Order    `json:"order,omitzero"` // zero unless one is open
-	Restart  bool     `json:"restart"`        // logins have stopped: restart into the order
+	Order   Order `json:"order,omitzero"` // zero unless one is open
+	Restart bool  `json:"restart"`        // logins have stopped: restart into the order
+	Hold    bool  `json:"hold"`           // it is not yet the node's turn, even if it is starting anyway
+	Netboot bool  `json:"netboot"`        // the network will serve the order's kernel, once
+
+	Source Host                `json:"source,omitzero"` // the peer to fetch from, with the key that it enrolled with
+	Serves []ed25519.PublicKey `json:"serves"`          // the peers that may fetch from it
+
 	Settings Settings `json:"settings"`
 	Revision int64    `json:"revision"` // of the settings
 }
@@ -58,6 +82,7 @@ type Settings struct {
 	Hosts     []Host            `json:"hosts"`
 	Resolvers []string          `json:"resolvers"` // lines of resolv.conf
 	Mounts    []nfs.Mount       `json:"mounts"`
+	Pace      Pace              `json:"pace"`
 	UserCA    ed25519.PublicKey `json:"user_ca"`
 	Roster    accounts.Roster   `json:"roster"`
 	People    []int             `json:"people"`   // uids whose work is reported, even if they may no longer log in
@@ -89,19 +114,24 @@ type Report struct {
 	Boot    Boot              `json:"boot"`
 	HostKey ed25519.PublicKey `json:"host_key"` // of its sshd
 
-	Running  Order    `json:"running,omitzero"`
-	Proven   bool     `json:"proven"` // Running has passed its trial
-	Fetch    Fetch    `json:"fetch,omitzero"`
-	Failure  Failure  `json:"failure,omitzero"`
-	Problems []string `json:"problems"` // why it cannot take logins
-	Warnings []string `json:"warnings"`
+	Running     Order    `json:"running,omitzero"`
+	Proven      bool     `json:"proven"`            // Running has passed its trial
+	Previous    Order    `json:"previous,omitzero"` // the last that ran another image
+	KexecFailed bool     `json:"kexec_failed"`      // Running failed after kexec, and then got a boot through the firmware
+	Netboot     int      `json:"netboot"`           // the order whose kernel the network is to serve next
+	Fetch       Fetch    `json:"fetch,omitzero"`
+	Failure     Failure  `json:"failure,omitzero"`
+	Problems    []string `json:"problems"` // why it cannot take logins
+	Warnings    []string `json:"warnings"`
 
-	Revision int64     `json:"revision"` // of the settings that are in force
-	Users    []int     `json:"users"`    // uids with work here
-	Missing  []int     `json:"missing"`  // uids that collide with the image's, and so have no account
-	GPUs     gpu.Count `json:"gpus"`
-	CPUs     int       `json:"cpus"`
-	Load     float64   `json:"load"` // the one-minute average
+	Revision int64         `json:"revision"` // of the settings that are in force
+	Users    []int         `json:"users"`    // uids with work here
+	Missing  []int         `json:"missing"`  // uids that collide with the image's, and so have no account
+	Busy     []string      `json:"busy"`     // why it is not idle
+	Devices  []kmod.Device `json:"devices"`
+	GPUs     gpu.Count     `json:"gpus"`
+	CPUs     int           `json:"cpus"`
+	Load     float64       `json:"load"` // the one-minute average
 }
 
 // Boot tells one start of a node from the next.
@@ -112,10 +142,17 @@ type Boot struct {
 
 // Fetch is the state of the transfer for an order.
 type Fetch struct {
-	Order    int             `json:"order"`
-	Progress images.Progress `json:"progress"`
-	Done     bool            `json:"done"`
-	Error    string          `json:"error"` // of the last try; the node tries again
+	Order     int             `json:"order"`
+	Progress  images.Progress `json:"progress"`
+	Done      bool            `json:"done"`
+	Error     string          `json:"error"` // of the last try; the node tries again
+	Complaint Complaint       `json:"complaint,omitzero"`
+}
+
+// Complaint is why a node has stopped fetching from a peer.
+type Complaint struct {
+	Peer   string `json:"peer"`
+	Reason string `json:"reason"`
 }
 
 // Failure is an order that a node has given up.

@@ -44,7 +44,7 @@ func FuzzParams(f *testing.F) {
 	f.Add("bastion.pin=00 bastion.trial")
 	f.Fuzz(func(t *testing.T, cmdline string) {
 		if p, err := ParseParams(cmdline); err == nil {
-			if again, err := ParseParams(strings.Join(p.Args(), " ")); err != nil || !reflect.DeepEqual(again, p) {
+			if again, err := ParseParams(strings.Join(p.Args(""), " ")); err != nil || !reflect.DeepEqual(again, p) {
 				t.Errorf("%+v became %+v, %v", p, again, err)
 			}
 		}

@@ -1,4 +1,4 @@
-// Bench times bastionctl beside its peers, in one run on one lab. It needs root.
+// Bench times bastionctl beside its peers, in one run. It needs root.
 //
 //	go run ./test/bench [NAME…] [--json]
 package main
@@ -8,17 +8,32 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"os/signal"
 	"slices"
+	"strings"
 	"syscall"
 	"text/tabwriter"
 
 	"bastionctl/test/lab/rig"
 )
 
-var benchmarks = map[string]func(rig.Script) []result{"ssh": benchSSH, "reimage": benchReimage}
+// A case has a lab of its own. It is run by its name, or by any part of that up to a slash.
+var cases = []struct {
+	name string
+	lab  rig.Options
+	run  func(rig.Script) []result
+}{
+	{"ssh", rig.Options{Light: 1}, benchSSH},
+	{"reimage/blank/8", rig.Options{Light: 8, Megabits: 80}, benchEight},
+	{"reimage/blank/32", rig.Options{Light: 32, Megabits: 16}, benchThirtyTwo},
+	{"reimage/blank/loss", rig.Options{Light: 8, Megabits: 80}, benchLoss},
+	{"reimage/blank/racks", rig.Options{Light: 8, Megabits: 80, Far: []string{"gpu05", "gpu06", "gpu07", "gpu08"}}, benchSwitches},
+	{"reimage/blank/mixed", rig.Options{Light: 8, Megabits: 80, Far: []string{"gpu02", "gpu04", "gpu06", "gpu08"}}, benchSwitches},
+	{"reimage/update", rig.Options{Light: 1}, benchUpdate},
+	{"reimage/import", rig.Options{Light: 1}, benchImport},
+	{"reimage/outage", rig.Options{VMs: 1}, benchOutage},
+}
 
 // result compares two costs. Its ratio is how many times less ours is.
 type result struct {
@@ -62,22 +77,25 @@ func main() {
 }
 
 func bench(ctx context.Context, args []string) error {
-	known := slices.Sorted(maps.Keys(benchmarks))
 	names := slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return arg == "--json" })
 	asJSON := len(names) < len(args)
-	if len(names) == 0 {
-		names = known
+	var known []string
+	for _, c := range cases {
+		known = append(known, c.name)
 	}
-	if i := slices.IndexFunc(names, func(name string) bool { return benchmarks[name] == nil }); i >= 0 {
-		return fmt.Errorf("there is no benchmark %q: there are %v", names[i], known)
+	for _, name := range names {
+		if !slices.ContainsFunc(known, func(full string) bool { return selects(name, full) }) {
+			return fmt.Errorf("there is no benchmark %q: there are %v", name, known)
+		}
 	}
 	var results []result
-	for _, name := range names {
-		if err := rig.With(ctx, rig.Options{Light: 1, Out: os.Stderr}, func(s rig.Script) {
-			s = s.Quiet()
-			s.BringUp()
-			results = append(results, benchmarks[name](s)...)
-		}); err != nil {
+	for _, c := range cases {
+		if len(names) > 0 && !slices.ContainsFunc(names, func(name string) bool { return selects(name, c.name) }) {
+			continue
+		}
+		fmt.Fprintln(os.Stderr, "Running", c.name)
+		c.lab.Out = os.Stderr
+		if err := rig.With(ctx, c.lab, func(s rig.Script) { results = append(results, c.run(s.Quiet())...) }); err != nil {
 			return err
 		}
 	}
@@ -86,6 +104,8 @@ func bench(ctx context.Context, args []string) error {
 	}
 	return printTable(os.Stdout, results)
 }
+
+func selects(name, full string) bool { return strings.HasPrefix(full+"/", name+"/") }
 
 func printTable(out io.Writer, results []result) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)

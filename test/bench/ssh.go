@@ -14,6 +14,7 @@ import (
 // benchSSH logs in to the same node, as the same account and with PAM, three
 // ways. All use one key exchange: OpenSSH would pick a slower one with itself.
 func benchSSH(s rig.Script) []result {
+	s.BringUp()
 	inside := s.Direct()
 	for _, client := range []rig.Shell{s.Outside, inside} {
 		s.Do(client, `printf 'Host *\nKexAlgorithms curve25519-sha256\n' >>~/.ssh/config`)

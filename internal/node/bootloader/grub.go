@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -29,7 +30,11 @@ type Partition string
 func (p Partition) path(name string) string { return filepath.Join(string(p), name) }
 
 // installedMark is written last, so an installation that was cut off is redone.
-const installedMark = "grub/installed"
+// It lists GRUB's modules.
+const (
+	installedMark = "grub/installed"
+	grubModules   = "normal linux loadenv test"
+)
 
 // Mount mounts the partition, and fails unless GRUB is installed on it.
 func (p Partition) Mount(ctx context.Context, device string) error {
@@ -65,10 +70,18 @@ func (p Partition) Install(ctx context.Context, disk, device string, linux Linux
 	if err := p.mount(device); err != nil {
 		return err
 	}
-	if err := p.Select(linux); err != nil {
+	if err := p.Select(linux, nil); err != nil {
 		return err
 	}
-	common := []string{"--boot-directory=" + string(p), "--install-modules=normal linux", "--locales=", "--fonts=", "--themes="}
+	return p.Update(ctx, disk)
+}
+
+// Update installs GRUB again if it lacks a module.
+func (p Partition) Update(ctx context.Context, disk string) error {
+	if durable.Holds(p.path(installedMark), []byte(grubModules)) {
+		return nil
+	}
+	common := []string{"--boot-directory=" + string(p), "--install-modules=" + grubModules, "--locales=", "--fonts=", "--themes="}
 	for _, firmware := range [][]string{
 		{"--target=x86_64-efi", "--efi-directory=" + string(p), "--removable", "--no-nvram"},
 		{"--target=i386-pc", disk},
@@ -80,18 +93,41 @@ func (p Partition) Install(ctx context.Context, disk, device string, linux Linux
 	if err := durable.SyncAll(string(p)); err != nil {
 		return err
 	}
-	return durable.WriteFile(p.path(installedMark), nil, 0o600)
+	return durable.WriteFile(p.path(installedMark), []byte(grubModules), 0o600)
 }
 
-// Select makes GRUB start linux. The files go under new names and the menu is
-// switched last, so a power cut leaves one kernel or the other.
-func (p Partition) Select(linux Linux) error {
-	kernel, initramfs := fileName(linux.Kernel), fileName(linux.Initramfs)
-	script := fmt.Sprintf("linux /linux/%s %s\ninitrd /linux/%s\nboot\nexit 1\n", kernel, strings.Join(linux.Args, " "), initramfs)
-	if err := errors.Join(
-		durable.WriteFile(p.path("linux/"+kernel), linux.Kernel, 0o600),
-		durable.WriteFile(p.path("linux/"+initramfs), linux.Initramfs, 0o600),
-	); err != nil {
+// tryOnce runs its script only if GRUB has recorded on the disk that it did.
+const tryOnce = `load_env -f /%[1]s trial
+if [ "$trial" = due ]; then
+set trial=over
+if save_env -f /%[1]s trial; then
+%[2]sfi
+fi
+`
+
+const trialFile = "grub/trial.env"
+
+// Select makes GRUB start linux, but trial for one boot if there is one. The
+// files go under new names and the menu is switched last, so a power cut leaves
+// one kernel or the other.
+func (p Partition) Select(linux Linux, trial *Linux) (err error) {
+	var needed []string
+	store := func(content []byte) string {
+		sum := sha256.Sum256(content)
+		name := fmt.Sprintf("%x", sum[:8])
+		needed, err = append(needed, name), errors.Join(err, durable.WriteFile(p.path("linux/"+name), content, 0o600))
+		return name
+	}
+	start := func(l Linux) string {
+		return fmt.Sprintf("linux /linux/%s %s\ninitrd /linux/%s\nboot\n", store(l.Kernel), strings.Join(l.Args, " "), store(l.Initramfs))
+	}
+	script := start(linux) + "exit 1\n"
+	if trial != nil {
+		const due, size = "# GRUB Environment Block\ntrial=due\n", 1024
+		script = fmt.Sprintf(tryOnce, trialFile, start(*trial)) + script
+		err = errors.Join(err, durable.WriteFile(p.path(trialFile), []byte(due+strings.Repeat("#", size-len(due))), 0o600))
+	}
+	if err != nil {
 		return err
 	}
 	if err := durable.WriteFile(p.path("grub/grub.cfg"), []byte(script), 0o600); err != nil {
@@ -99,14 +135,9 @@ func (p Partition) Select(linux Linux) error {
 	}
 	files, err := os.ReadDir(p.path("linux"))
 	for _, file := range files {
-		if file.Name() != kernel && file.Name() != initramfs {
+		if !slices.Contains(needed, file.Name()) {
 			err = errors.Join(err, os.Remove(p.path("linux/"+file.Name())))
 		}
 	}
 	return errors.Join(err, durable.SyncAll(string(p)))
-}
-
-func fileName(content []byte) string {
-	sum := sha256.Sum256(content)
-	return fmt.Sprintf("%x", sum[:8])
 }

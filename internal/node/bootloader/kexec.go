@@ -29,3 +29,16 @@ func LoadKexec(linux Linux) error {
 	}
 	return nil
 }
+
+// TryKernel has the running kernel check another as if to start it, signature included.
+func TryKernel(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if err := unix.KexecFileLoad(int(f.Fd()), -1, "", unix.KEXEC_FILE_NO_INITRAMFS); err != nil {
+		return err
+	}
+	return unix.KexecFileLoad(-1, -1, "", unix.KEXEC_FILE_UNLOAD)
+}

@@ -8,12 +8,15 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"os/exec"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"bastionctl/internal/node"
+	"bastionctl/internal/node/watchdog"
+	"bastionctl/systemd"
 )
 
 const self = "/init"
@@ -22,7 +25,8 @@ const self = "/init"
 func IsInit() bool { return os.Getpid() == 1 && os.Args[0] == self }
 
 // Main starts the node. It tries for ever, since what stops it (no bastion, no
-// order, no disk) is mended from outside. If it returns, the kernel reboots.
+// order, no disk) is mended from outside, unless a new kernel may be the cause.
+// If it returns, the kernel reboots.
 func Main() error {
 	if err := errors.Join(os.Setenv("PATH", "/usr/sbin:/usr/bin:/sbin:/bin"), mountKernelFileSystems()); err != nil {
 		return err
@@ -41,33 +45,58 @@ func Main() error {
 			err = upgrade.Exec(self)
 		}
 		m.log.Warn("cannot start yet", "error", err)
+		if m.params.Untried() {
+			return node.Reset()
+		}
 		time.Sleep(5 * time.Second)
 	}
 }
 
 // boot returns only if it fails.
 func (m *machine) boot(ctx context.Context) error {
+	startup, route, err := m.prepare(ctx)
+	if err != nil {
+		return err
+	}
+	switch route {
+	case node.Firmware:
+		m.unmount()
+		return node.Reset()
+	case node.Kexec:
+		m.unmount()
+		if err := watchdog.CoverRestart(); err != nil {
+			m.log.Warn("a hung kernel will stay hung", "error", err)
+		}
+		return os.NewSyscallError("kexec", unix.Reboot(unix.LINUX_REBOOT_CMD_KEXEC))
+	}
+	if startup.IsTrial() {
+		guard := exec.Command(systemd.AgentBinary, "guard")
+		guard.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+		guard.Stderr = os.Stderr
+		if err := guard.Start(); err != nil {
+			return err
+		}
+	}
+	const program = "/lib/systemd/systemd"
+	return syscall.Exec(program, []string{program}, os.Environ())
+}
+
+// prepare does all that comes before the next program or kernel, with the watchdog fed.
+func (m *machine) prepare(ctx context.Context) (*node.Startup, node.Route, error) {
+	defer m.watch()()
 	if err := m.connect(); err != nil {
 		m.log.Warn("no network", "error", err) // a node with an image starts all the same
 	}
 	startup, err := node.Prepare(ctx, m.binary, m.params, m, m.log)
 	if err != nil {
-		return err
+		return nil, node.Stay, err
 	}
 	m.log.Info("starting", "image", startup.Order.ImageName, "trial", startup.IsTrial())
-	kexec, err := startup.NeedsKexec()
-	if err == nil && !kexec {
+	route, err := startup.Route(ctx, func() error { return node.EFI.Mount(ctx, m.disk.EFIDevice()) })
+	if err == nil && route == node.Stay {
 		err = m.enter(ctx, startup)
 	}
-	if err := startup.Leave(err); err != nil {
-		return err
-	}
-	if kexec {
-		m.unmount()
-		return os.NewSyscallError("kexec", unix.Reboot(unix.LINUX_REBOOT_CMD_KEXEC))
-	}
-	const systemd = "/lib/systemd/systemd"
-	return syscall.Exec(systemd, []string{systemd}, os.Environ())
+	return startup, route, startup.Leave(err)
 }
 
 // enter makes the image the root and readies it for systemd.
@@ -89,6 +118,9 @@ func (m *machine) enter(ctx context.Context, startup *node.Startup) error {
 func (m *machine) makeBootable(ctx context.Context, startup *node.Startup) error {
 	err := node.EFI.Mount(ctx, m.disk.EFIDevice())
 	if err == nil {
+		if err := node.EFI.Update(ctx, m.disk.Device()); err != nil {
+			m.log.Warn("updating the boot loader", "error", err)
+		}
 		return nil
 	} else if !startup.IsTrial() {
 		m.log.Warn("the disk will not boot by itself until the next reimage", "error", err)

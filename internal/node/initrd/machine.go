@@ -7,11 +7,13 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"bastionctl/images/kmod"
 	"bastionctl/internal/node"
 	"bastionctl/internal/node/disk"
 	"bastionctl/internal/wire"
@@ -32,8 +34,9 @@ type machine struct {
 	params   wire.Params
 	log      *slog.Logger
 	modules  *modules
-	disk     disk.Disk // its own, once found
-	switched bool      // the initramfs is gone, so there is no trying again
+	disk     disk.Disk   // its own, once found
+	mounted  atomic.Bool // that disk has answered
+	switched bool        // the initramfs is gone, so there is no trying again
 }
 
 func newMachine(log *slog.Logger) (*machine, error) {
@@ -48,7 +51,7 @@ func newMachine(log *slog.Logger) (*machine, error) {
 	if m.binary, err = wire.OwnBinary(); err != nil {
 		return nil, err
 	}
-	m.modules, err = loadModules(log)
+	m.modules, err = loadModules(string(cmdline), log)
 	return m, err
 }
 
@@ -92,7 +95,7 @@ func (m *machine) probe(enough func([]disk.Disk) bool) (disks []disk.Disk) {
 	return disks
 }
 
-// Mount implements node.Disk.
+// Mount implements node.Hardware.
 func (m *machine) Mount(ctx context.Context) error {
 	mark := m.params.DiskMark()
 	marked := disk.Marked(m.probe(func(disks []disk.Disk) bool { return len(disk.Marked(disks, mark)) > 0 }), mark)
@@ -100,10 +103,11 @@ func (m *machine) Mount(ctx context.Context) error {
 		return fmt.Errorf("%d disks carry this node's mark", len(marked))
 	}
 	m.disk = marked[0]
+	defer m.mounted.Store(true)
 	return m.disk.Mount(ctx, node.Dir)
 }
 
-// Claim implements node.Disk. It follows a Mount that waited for the disks to settle.
+// Claim implements node.Hardware. It follows a Mount that waited for the disks to settle.
 func (m *machine) Claim(ctx context.Context, order wire.Order) (err error) {
 	m.unmount()
 	mark := m.params.DiskMark()
@@ -131,12 +135,21 @@ func (m *machine) Claim(ctx context.Context, order wire.Order) (err error) {
 	return nil
 }
 
-// Identity implements node.Disk.
+// Identity implements node.Hardware.
 func (m *machine) Identity() disk.Identity { return m.disk.Identity }
+
+// Devices implements node.Hardware.
+func (m *machine) Devices() []kmod.Device {
+	devices := kmod.DevicesOf("disk", "/sys/block/"+m.disk.Name)
+	if iface, err := node.Interface(m.params.MAC); err == nil {
+		return append(devices, kmod.DevicesOf("network card", "/sys/class/net/"+iface.Name)...)
+	}
+	return nil // half a list would replace the whole one that the bastion has
+}
 
 // unmount undoes a boot that got part of the way. What was not mounted needs nothing.
 func (m *machine) unmount() {
-	for _, dir := range []string{newRoot, imageDir, node.Dir} {
+	for _, dir := range []string{newRoot, imageDir, string(node.EFI), node.Dir} {
 		_ = unix.Unmount(dir, 0)
 	}
 }

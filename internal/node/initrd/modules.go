@@ -16,16 +16,20 @@ import (
 
 // modules does the work of udev and modprobe, which the initramfs lacks.
 type modules struct {
-	index kmod.Index
-	log   *slog.Logger
-	tried map[string]bool // modules by name, and devices by path
+	index      kmod.Index
+	log        *slog.Logger
+	tried      map[string]bool // modules by name, and devices by path
+	parameters map[string]string
 }
 
-// With these, a disk controller's driver has found its disks by the time it is loaded.
-var parameters = map[string]string{"scsi_mod": "scan=sync"}
-
-func loadModules(log *slog.Logger) (*modules, error) {
-	m := &modules{log: log, tried: map[string]bool{}}
+func loadModules(cmdline string, log *slog.Logger) (*modules, error) {
+	m := &modules{log: log, tried: map[string]bool{}, parameters: map[string]string{}}
+	// The kernel gives arguments such as ixgbe.allow_unsupported_sfp=1 only to what is built in.
+	for arg := range strings.FieldsSeq(cmdline) {
+		if name, parameter, ok := strings.Cut(arg, "."); ok {
+			m.parameters[strings.ReplaceAll(name, "-", "_")] += " " + parameter
+		}
+	}
 	encoded, err := os.ReadFile("/" + kmod.IndexPath)
 	if err != nil {
 		return nil, err
@@ -64,7 +68,7 @@ func (m *modules) load(names []string) {
 		m.tried[name] = true
 		f, err := os.Open("/" + m.index[name].File)
 		if err == nil {
-			err = unix.FinitModule(int(f.Fd()), parameters[name], 0)
+			err = unix.FinitModule(int(f.Fd()), strings.TrimSpace(m.parameters[name]), 0)
 			f.Close()
 		}
 		if err != nil && !errors.Is(err, unix.EEXIST) {

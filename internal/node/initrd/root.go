@@ -3,7 +3,6 @@ package initrd
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -98,9 +97,8 @@ func switchRoot() error {
 	if err := errors.Join(unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), os.Chdir("/")); err != nil {
 		return fmt.Errorf("switching to the image: %w", err)
 	}
-	return errors.Join(
-		os.MkdirAll(node.ScratchDir, 0o700),
-		os.Chmod(node.ScratchDir, fs.ModeSticky|0o777),
-		mount(node.ScratchDir, "/scratch", "", unix.MS_BIND, ""),
-	)
+	for _, volume := range node.Volumes {
+		err = errors.Join(err, volume.Make(), mount(volume.Dir, volume.MountPoint, "", unix.MS_BIND, ""))
+	}
+	return err
 }

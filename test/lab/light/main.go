@@ -18,6 +18,7 @@ import (
 	"github.com/insomniacslk/dhcp/dhcpv4"
 	"github.com/insomniacslk/dhcp/dhcpv4/nclient4"
 
+	"bastionctl/images/kmod"
 	"bastionctl/internal/node"
 	"bastionctl/internal/node/disk"
 	"bastionctl/internal/run"
@@ -83,7 +84,9 @@ func netboot(ctx context.Context) (params wire.Params, err error) {
 		return params, err
 	}
 	bits, _ := lease.ACK.SubnetMask().Size()
-	configure := fmt.Sprintf("ip link set lo up; ip address replace %s/%d dev eth0; ip route replace default via %s", lease.ACK.YourIPAddr, bits, lease.ACK.Router()[0])
+	// Cubic is what Debian's kernel uses, whatever this machine's does.
+	configure := fmt.Sprintf("ip link set lo up; ip address replace %s/%d dev eth0; ip route replace %s/%[2]d dev eth0 congctl cubic; ip route replace default via %[4]s",
+		lease.ACK.YourIPAddr, bits, lease.ACK.YourIPAddr.Mask(lease.ACK.SubnetMask()), lease.ACK.Router()[0])
 	if err := run.Quietly(ctx, "sh", "-ec", configure); err != nil {
 		return params, err
 	}
@@ -102,6 +105,15 @@ func netboot(ctx context.Context) (params wire.Params, err error) {
 // directory is a disk that the lab has mounted already.
 type directory struct{}
 
-func (directory) Identity() disk.Identity                 { return disk.Identity{Serial: "directory"} }
+func (directory) Identity() disk.Identity { return disk.Identity{Serial: "directory"} }
+
+// Devices gives it a network card that no small image can drive, if the lab says so.
+func (directory) Devices() (devices []kmod.Device) {
+	if module, err := os.ReadFile(node.Dir + "/card"); err == nil {
+		devices = append(devices, kmod.Device{Role: "network card", Modalias: "pci:v00008086d000010D3", Module: string(module)})
+	}
+	return devices
+}
+
 func (directory) Mount(context.Context) error             { return nil }
 func (directory) Claim(context.Context, wire.Order) error { return nil }

@@ -17,13 +17,13 @@ import (
 	"bastionctl/internal/run"
 )
 
-// What tests run on a light node, beyond the stock image.
-var lightRecipe = images.Recipe{Packages: []string{"git", "python3", "x11-utils", "netcat-openbsd"}}
+// What tests and benchmarks run on a light node, beyond the stock image.
+var lightRecipe = images.Recipe{Packages: []string{"git", "python3", "x11-utils", "netcat-openbsd", "zstd", "udpcast"}}
 
 // The bastion's own needs, the tools with which tests probe it, and SSH clients.
 var bastionRecipe = images.Recipe{
 	Packages: []string{
-		"nfs-kernel-server", "nftables", "ipxe", "atftp", "isc-dhcp-client", "nginx-light", "zstd",
+		"nfs-kernel-server", "nftables", "ipxe", "atftp", "isc-dhcp-client", "nginx-light", "kexec-tools",
 		"putty-tools", "dropbear-bin", "python3-paramiko", "ansible-core", "sshfs", "xvfb", "openssh-tests",
 	},
 	Commands: []string{script("bastion-setup"), "systemctl disable nginx"},

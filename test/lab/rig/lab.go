@@ -31,6 +31,9 @@ type Options struct {
 	VMs, Light int
 	BastionVM  bool // implied by VM nodes, which need a real NFS server
 	Out        io.Writer
+
+	Megabits int      // the speed of every port of a machine in namespaces, each way; 0 for no limit
+	Far      []string // light nodes on a second switch, which one link joins to the first
 }
 
 // Lab is a cluster whose bastion is on and has not been set up, and whose
@@ -110,6 +113,9 @@ func (l *Lab) Close() {
 		f()
 	}
 }
+
+// Host returns a shell with this machine's programs and files, on the lab's switch.
+func (l *Lab) Host() Shell { return l.switches.shell("host#") }
 
 // Logs returns the end of each machine's console or log.
 func (l *Lab) Logs() string {

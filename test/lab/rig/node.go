@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"sync"
 )
 
@@ -140,11 +141,18 @@ func (n *Node) startLight() (cmd *exec.Cmd, err error) {
 	}
 	if err := errors.Join(
 		n.box.standIn("/usr/sbin/mount.nfs", "mount.nfs"), n.box.standIn("/usr/bin/systemctl", "systemctl"),
-		l.plug(n.box, n.Name, lan, "eth0", n.MAC),
+		l.plug(n.box, n.Name, n.switchName(), "eth0", n.MAC),
 	); err != nil {
 		return nil, err
 	}
 	return n.box.start(l.path(n.Name+".log"), "/mnt/light")
+}
+
+func (n *Node) switchName() string {
+	if slices.Contains(n.lab.Far, n.Name) {
+		return far
+	}
+	return lan
 }
 
 // standIn replaces a program that needs what namespaces lack.

@@ -3,7 +3,6 @@ package rig
 import (
 	"context"
 	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -13,9 +12,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The two switches.
+// The switches. Far is part of the cluster's network, behind the link Trunk.
 const (
 	lan = "lan"
+	far = "far"
 	wan = "wan"
 )
 
@@ -26,8 +26,12 @@ func (l *Lab) startSwitches(context.Context) (err error) {
 		return err
 	}
 	l.onClose(l.switches.close)
-	if err := l.switches.sh(`for name in lan wan; do ip link add $name up type bridge forward_delay 0; done
-		ip link add asleep up master lan type veth peer name cards; ip link set cards up`); err != nil {
+	if err := l.switches.sh(`for name in lan far wan; do ip link add $name up type bridge forward_delay 0; done
+		ip link add asleep up master lan type veth peer name cards; ip link set cards up
+		ip link add trunk up master lan type veth peer name trunk-back; ip link set trunk-back up master far`); err != nil {
+		return err
+	}
+	if err := errors.Join(shape(l.switches, Trunk, l.Megabits), shape(l.switches, TrunkBack, l.Megabits)); err != nil {
 		return err
 	}
 	var cards *packet.Conn
@@ -91,28 +95,11 @@ func (l *Lab) plug(b *box, port, to, iface, mac string) error {
 	if err := l.switches.sh("ip link add %s up master %s type veth peer name %s address %s netns /proc/%d/ns/net", port, to, iface, mac, b.pid); err != nil {
 		return err
 	}
-	return b.sh("ip link set %s up", iface)
+	return errors.Join(shape(l.switches, port, l.Megabits), shape(b, iface, l.Megabits), b.sh("ip link set %s up", iface))
 }
 
 // tap makes a port for a VM, and returns QEMU's arguments for the card on it.
 func (l *Lab) tap(port, to, card string) ([]string, error) {
 	args := []string{"-netdev", fmt.Sprintf("tap,id=%s,ifname=%[1]s,script=no,downscript=no", port), "-device", "virtio-net-pci,netdev=" + port + "," + card}
 	return args, l.switches.sh("[ -n \"$(ip link | grep ' %s:')\" ] || ip tuntap add %[1]s mode tap; ip link set %[1]s up master %s", port, to)
-}
-
-// Received returns how many bytes the switch has sent to a node.
-func (n *Node) Received(ctx context.Context) (int64, error) {
-	out, err := n.lab.switches.shell("").Run(ctx, "ip -json -stats link show "+n.Name)
-	var links []struct {
-		Stats64 struct{ TX struct{ Bytes int64 } }
-	}
-	if err := errors.Join(err, json.Unmarshal([]byte(out), &links)); err != nil {
-		return 0, err
-	}
-	return links[0].Stats64.TX.Bytes, nil
-}
-
-// Shape limits what the switch sends to a node that is on.
-func (n *Node) Shape(megabits int) error {
-	return n.lab.switches.sh("tc qdisc replace dev %s root tbf rate %dmbit burst 256kb latency 20ms", n.Name, megabits)
 }

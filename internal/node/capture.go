@@ -1,0 +1,129 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path"
+	"runtime"
+	"slices"
+	"strings"
+
+	goerofs "github.com/erofs/go-erofs"
+	"golang.org/x/sys/unix"
+
+	"bastionctl/images"
+	"bastionctl/images/diff"
+	"bastionctl/internal/accounts"
+	"bastionctl/internal/run"
+	"bastionctl/internal/wire"
+	"bastionctl/systemd"
+)
+
+// traces are what running leaves in a system: this machine's, or its users'.
+var traces = []string{
+	"/tmp/*", "/var/tmp/*", "/run/*", "/root/.*history", "/root/.lesshst", "/var/mail/*", "/var/spool/cron/crontabs/*",
+	"/etc/*-", "/etc/.pwd.lock", "/etc/.updated", "/var/.updated", "/etc/ssh/ssh_host_*", "/var/lib/dbus/machine-id",
+	"/var/log/*.*", "/var/log/*/*.*", "/var/log/journal/*", "/var/log/?tmp", "/var/log/lastlog", "/var/log/faillog", "/var/log/syslog",
+	"/var/lib/systemd/random-seed", "/var/lib/systemd/credential.secret", "/var/lib/systemd/timers", "/var/lib/systemd/linger",
+	"/var/lib/systemd/coredump", "/var/lib/systemd/pstore", "/var/lib/systemd/timesync", "/var/lib/nfs/sm/*", "/var/lib/sudo/lectured/*",
+	"/var/backups/*", "/var/cache/apt/*.bin", "/var/cache/apt/archives/*.deb", "/var/lib/apt/lists/*",
+}
+
+// notOfTheImage returns patterns for all that a capture leaves out. The files
+// that init and the agent write are listed by the code that writes them.
+func notOfTheImage() []string {
+	d := &data{key: make([]byte, 64)}
+	patterns := slices.Concat(traces, systemd.NodeFiles(), accounts.OwnFiles(), []string{Dir, sshdDropInPath, podmanSettings})
+	for _, files := range []map[string]string{d.identityFiles(), d.nameFiles(), d.trustFiles()} {
+		patterns = slices.AppendSeq(patterns, maps.Keys(files))
+	}
+	for _, volume := range Volumes {
+		patterns = append(patterns, volume.MountPoint)
+	}
+	return patterns
+}
+
+// Compare is diff.Compare without what a capture leaves out.
+func Compare(ctx context.Context, before, after diff.System, alsoSkip ...string) (diff.Result, error) {
+	patterns := append(notOfTheImage(), alsoSkip...)
+	result, err := diff.Compare(ctx, before, after, func(name string) bool {
+		return slices.ContainsFunc(patterns, func(pattern string) bool {
+			matched, _ := path.Match(pattern, name) // they are ours, and well formed
+			return matched
+		})
+	})
+	// Nor does a directory count that was made only to hold such files.
+	result.Files = slices.DeleteFunc(result.Files, func(f diff.File) bool {
+		return f.Change != "changed" && slices.ContainsFunc(patterns, func(pattern string) bool { return strings.HasPrefix(pattern, f.Path+"/") })
+	})
+	return result, err
+}
+
+// Capture writes this node's system as an archive to import.
+func Capture(ctx context.Context, archive io.Writer) error {
+	root, ownFiles, err := bareRoot(ctx)
+	if err != nil {
+		return err
+	}
+	return images.Pack(ctx, root, archive, append(notOfTheImage(), ownFiles...)...)
+}
+
+// Changes compares this node's system with its image.
+func Changes(ctx context.Context) (diff.Result, error) {
+	d, err := loadData()
+	if err != nil {
+		return diff.Result{}, err
+	}
+	file, err := os.Open(Cache.Path(d.state.Running.Image, images.RootFile))
+	if err != nil {
+		return diff.Result{}, err
+	}
+	defer file.Close()
+	image, imageErr := goerofs.Open(file)
+	root, ownFiles, rootErr := bareRoot(ctx)
+	if err := errors.Join(imageErr, rootErr); err != nil {
+		return diff.Result{}, err
+	}
+	return Compare(ctx, diff.Image(image), diff.Directory(root), ownFiles...)
+}
+
+// bareRoot shows the root with nothing mounted on it, and without the cluster's
+// accounts. It does so in a namespace of the calling goroutine's own, so the
+// node itself sees no change. It also names the files that are ours only here.
+func bareRoot(ctx context.Context) (root string, ownFiles []string, err error) {
+	const scratch = "/run"
+	root = scratch + "/root"
+	runtime.LockOSThread()
+	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+		return "", nil, os.NewSyscallError("unshare", err)
+	}
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return "", nil, os.NewSyscallError("mount", err)
+	}
+	stripped, err := accounts.Strip("/")
+	if err := errors.Join(err, unix.Mount("tmpfs", scratch, "tmpfs", 0, "mode=700"), os.Mkdir(root, 0o700), unix.Mount("/", root, "", unix.MS_BIND, "")); err != nil {
+		return "", nil, fmt.Errorf("looking at the root: %w", err)
+	}
+	for name, text := range stripped {
+		copied := path.Join(scratch, path.Base(name))
+		err = errors.Join(err, run.Quietly(ctx, "cp", "--preserve=all", name, copied), os.WriteFile(copied, []byte(text), 0),
+			unix.Mount(copied, root+name, "", unix.MS_BIND, ""))
+	}
+	if !imageChoosesStorage() {
+		ownFiles = []string{podmanStorage}
+	}
+	return root, ownFiles, err
+}
+
+// LogCommand returns a line for a node's shell that prints what went wrong in
+// this boot, and in the trial of an order if that left a journal.
+func LogCommand(failed wire.Order) string {
+	const show = "journalctl --quiet --no-pager --priority=warning --lines=30"
+	journal := LayerDir(failed) + "/upper/var/log/journal"
+	return fmt.Sprintf(`if [ -d %[2]s ]; then echo "Journal of the failed trial:"; %[1]s --directory %[2]s; echo; fi
+		echo "Journal of this boot:"; %[1]s --boot`, show, journal)
+}

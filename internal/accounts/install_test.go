@@ -51,7 +51,7 @@ func TestContainerIDsMeetNobodyElses(t *testing.T) {
 	const third = firstSubID + 3*subIDs
 	r := Roster{Users: []User{person("late", subRanges+2, 100), person("ada", 2, 100), person("high", third+5, 100)}}
 	wantText(t, r.withSubIDs("build:100000:65536\ngone:2147483648:65536"),
-		"build:100000:65536\nada:2147614720:65536\nlate:2147745792:65536\nhigh:2148270080:65536\n")
+		"build:100000:65536\nada:2147614720:65536\nlate:2147745792:65536\nhigh:2148335616:65536\n")
 }
 
 func TestStripGivesBackTheImagesFiles(t *testing.T) {

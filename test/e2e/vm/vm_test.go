@@ -1,5 +1,5 @@
-// Package vm tests on real firmware, kernels, disks, systemd and NFS. Its
-// steps share one cluster, so each leaves both nodes ready for the next.
+// Package vm tests on real firmware, kernels, disks, systemd and NFS. The steps
+// of a test share one cluster, so each leaves both nodes ready for the next.
 package vm
 
 import (
@@ -13,12 +13,22 @@ import (
 	"bastionctl/test/lab/rig"
 )
 
+type step struct {
+	name string
+	run  func(rig.Script)
+}
+
+// play stops at the first step that fails.
+func play(t *testing.T, s rig.Script, steps ...step) {
+	for _, step := range steps {
+		if !t.Run(step.name, func(t *testing.T) { step.run(s.In(t)) }) {
+			return
+		}
+	}
+}
+
 func TestCluster(t *testing.T) {
-	s := rig.ForTest(t, rig.Options{VMs: 2})
-	for _, step := range []struct {
-		name string
-		run  func(rig.Script)
-	}{
+	play(t, rig.ForTest(t, rig.Options{VMs: 2}), []step{
 		{"the main job", demo.Run},
 		{"root on a node is not root on the bastion", rootIsSquashed},
 		{"nodes differ in identity", identities},
@@ -33,11 +43,7 @@ func TestCluster(t *testing.T) {
 		{"the bastion survives a power cut", bastionPowerCut},
 		{"uninstall gives sshd its port back", uninstall},
 		{"a spare port first, and a socket-activated sshd", socketActivation},
-	} {
-		if !t.Run(step.name, func(t *testing.T) { step.run(s.In(t)) }) {
-			return
-		}
-	}
+	}...)
 }
 
 func rootIsSquashed(s rig.Script) {
@@ -102,7 +108,7 @@ func brokenImage(s rig.Script) {
 	s.Exits(1, s.Admin, "bastionctl reimage gpu01 --image broken --yes", "went back to v2")
 	s.Await("ready", "gpu01")
 	s.Do(s.Outside, "ssh demo+gpu01@bastion ls /etc/mine /etc/image-version")
-	s.Check(strings.Contains(s.Nodes[0].Console(), "Kernel panic"), "the trial to have ended in a panic")
+	s.Check(strings.Count(s.Nodes[0].Console(), "] Kernel panic") == 2, "a panic after kexec, and one after the firmware")
 }
 
 func buildFrom(s rig.Script) {

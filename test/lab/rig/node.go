@@ -20,6 +20,7 @@ type Node struct {
 	box       *box       // nil while it is off
 	unplugged bool
 	netboot   bool
+	secure    bool
 	starts    int
 }
 

@@ -28,7 +28,7 @@ func chooseAccelerator(cpuinfo string, hasDevice bool) []string {
 func qemu(cores int, args ...[]string) []string {
 	return slices.Concat([]string{
 		"qemu-system-x86_64", "-machine", "q35", "-smp", fmt.Sprint(cores), "-m", "1536",
-		"-nodefaults", "-display", "none", "-serial", "stdio", "-device", "virtio-rng-pci",
+		"-nodefaults", "-display", "none", "-serial", "stdio", "-device", "virtio-rng-pci", "-device", "i6300esb",
 	}, accelerator(), slices.Concat(args...))
 }
 
@@ -58,14 +58,28 @@ func (n *Node) vm() ([]string, error) {
 	}
 	var firmware []string
 	if n.UEFI {
-		variables := n.lab.path(n.Name + ".nvram")
-		err = errors.Join(err, n.lab.switches.sh("cp --no-clobber /usr/share/OVMF/OVMF_VARS_4M.fd %q || true", variables))
-		firmware = []string{
-			"-drive", "if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M.fd",
-			"-drive", "if=pflash,format=raw,file=" + variables,
+		variables, code := n.variables(), "OVMF_CODE_4M.fd"
+		if n.secure {
+			code = "OVMF_CODE_4M.secboot.fd"
+			firmware = []string{"-machine", "smm=on", "-global", "driver=cfi.pflash01,property=secure,value=on"}
 		}
+		err = errors.Join(err, n.lab.switches.sh("cp --no-clobber /usr/share/OVMF/OVMF_VARS_4M.fd %q || true", variables))
+		firmware = append(firmware,
+			"-drive", "if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/"+code,
+			"-drive", "if=pflash,format=raw,file="+variables,
+		)
 	}
 	return qemu(1, firmware, network, drive("disk", n.Disk(), "raw", "bootindex=2,serial="+n.Serial())), err
+}
+
+func (n *Node) variables() string { return n.lab.path(n.Name + ".nvram") }
+
+// EnableSecureBoot gives a UEFI node that is off Microsoft's keys, and has it enforce them.
+func (n *Node) EnableSecureBoot() error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.secure = true
+	return n.lab.switches.sh("cp /usr/share/OVMF/OVMF_VARS_4M.ms.fd %q", n.variables())
 }
 
 // Disk returns the file that is a VM's disk.

@@ -38,6 +38,9 @@ func (a *assembly) download(ctx context.Context, pieces []Piece) error {
 		if pieces = slices.DeleteFunc(pieces, func(p Piece) bool { return a.offer.has(p.Hash) }); len(pieces) == 0 {
 			return nil
 		}
+		for a.Route.paused() {
+			time.Sleep(10 * time.Millisecond)
+		}
 		source, routed, cancel := a.Route.next(ctx)
 		err := a.pull(routed, source, pieces)
 		rerouted := routed.Err() != nil
@@ -120,7 +123,7 @@ func (p *pull) request(ctx context.Context, pieces []Piece) error {
 }
 
 func (p *pull) receive(ctx context.Context, body io.Reader, f *frame) error {
-	for size := 0; ; {
+	for size, fed := 0, time.Now(); ; {
 		p.silence.Reset(p.patience)
 		head, part, err := readRecord(body)
 		p.silence.Stop()
@@ -136,7 +139,10 @@ func (p *pull) receive(ctx context.Context, body io.Reader, f *frame) error {
 		case head == markWithdrawn:
 			f.withdraw()
 			size = 0
+		case head == markWaiting && time.Since(fed) > bastionPatience:
+			return errSilent // it is alive, but its disk may not be
 		case head != markWaiting:
+			fed = time.Now()
 			f.add(part)
 			p.advance(func(progress *Progress) { progress.Received += int64(len(part)) })
 			if err := p.limiter.WaitN(ctx, len(part)); err != nil {

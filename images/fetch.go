@@ -38,6 +38,7 @@ type Fetcher struct {
 // in an image that is there already. So a fetch that was cut off goes on where
 // it stopped, and one that is repeated mends what the disk has damaged.
 func (f Fetcher) Fetch(ctx context.Context, id Hash) error {
+	f.Route.forgive()
 	cache := f.Relay.Cache
 	encoded, _ := os.ReadFile(cache.Path(id, manifestFile)) // the hash tells
 	manifest, err := decodeManifest(id, encoded)

@@ -19,7 +19,7 @@ type state struct {
 	parts   [][]byte
 	try     int  // counts the times that the parts were withdrawn
 	ended   bool // checked and whole, or lacking if it has no parts
-	awaited bool // it waits for the network, not for a disk
+	awaited bool // the node is still fetching it
 	changed chan struct{}
 }
 

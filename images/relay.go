@@ -1,6 +1,7 @@
 package images
 
 import (
+	"cmp"
 	"net/http"
 	"os"
 	"sync"
@@ -65,15 +66,17 @@ func (r *Relay) Handler() http.Handler {
 
 func (r *Relay) find(id Hash) *offer {
 	r.mu.Lock()
-	o := r.offered
-	r.mu.Unlock()
-	if o != nil && o.id == id {
-		return o
+	defer r.mu.Unlock()
+	if r.offered != nil && r.offered.id == id {
+		return r.offered
 	}
-	if manifest, err := r.Cache.Manifest(id); err == nil {
-		return newOffer(r.Cache, id, manifest, nil)
+	manifest, err := r.Cache.Manifest(id)
+	if err != nil {
+		return nil
 	}
-	return nil
+	o := newOffer(r.Cache, id, manifest, nil)
+	r.offered = cmp.Or(r.offered, o)
+	return o
 }
 
 func (r *Relay) offer(o *offer) {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"sync"
+	"time"
 )
 
 // Source is a server of images.
@@ -61,6 +62,7 @@ type Route struct {
 	peer     Source
 	rejected bool
 	reroute  context.CancelFunc
+	resume   time.Time
 }
 
 // Follow sets the peer, which is zero for none. A running transfer changes over.
@@ -76,6 +78,24 @@ func (r *Route) Follow(peer Source) {
 	}
 }
 
+// Pause stops the transfer, or lets it go on. It does so by itself if no word comes.
+func (r *Route) Pause(paused bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.resume = (time.Time{}); paused {
+		r.resume = time.Now().Add(peerPatience / 2)
+	}
+	if paused && r.reroute != nil {
+		r.reroute()
+	}
+}
+
+func (r *Route) paused() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return time.Now().Before(r.resume)
+}
+
 // next returns the source to use, and a context that ends when it no longer is.
 func (r *Route) next(ctx context.Context) (Source, context.Context, context.CancelFunc) {
 	r.mu.Lock()
@@ -85,6 +105,12 @@ func (r *Route) next(ctx context.Context) (Source, context.Context, context.Canc
 		return r.Bastion, ctx, r.reroute
 	}
 	return r.peer, ctx, r.reroute
+}
+
+func (r *Route) forgive() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.rejected = false
 }
 
 func (r *Route) reject(peer Source, cause error) {

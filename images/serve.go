@@ -2,11 +2,13 @@ package images
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/binary"
 	"io"
 	"net/http"
 	"os"
 	"slices"
+	"sync"
 	"time"
 )
 
@@ -24,17 +26,37 @@ const (
 
 // Handler serves the store to nodes. It leaves authentication to its caller.
 func (s *Store) Handler() http.Handler {
+	var manifests lastManifest
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /images/{id}", withID(func(w http.ResponseWriter, r *http.Request, id Hash) {
-		manifest, err := os.ReadFile(s.manifestPath(id))
-		if err != nil {
+		if manifest, err := manifests.get(s, id); err != nil {
 			http.NotFound(w, r)
-			return
+		} else {
+			_, _ = w.Write(manifest) // the node notices a failed send
 		}
-		_, _ = w.Write(encoder().EncodeAll(manifest, nil)) // the node notices a failed send
 	}))
 	mux.HandleFunc("POST /images/{id}", func(w http.ResponseWriter, r *http.Request) { servePieces(w, r, s.frame) })
 	return mux
+}
+
+// lastManifest is shared by the nodes of a rollout, which all ask at once.
+type lastManifest struct {
+	mu         sync.Mutex // guards all below
+	id         Hash
+	compressed []byte
+}
+
+func (m *lastManifest) get(s *Store, id Hash) ([]byte, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.id != id {
+		encoded, _ := os.ReadFile(s.manifestPath(id)) // the hash tells
+		if sha256.Sum256(encoded) != id {
+			return nil, ErrDamaged
+		}
+		m.id, m.compressed = id, encoder().EncodeAll(encoded, nil)
+	}
+	return m.compressed, nil
 }
 
 func (s *Store) frame(hash Hash) *frame {

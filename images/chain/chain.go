@@ -20,9 +20,11 @@ const (
 	maxLost   = 300 * time.Millisecond
 	// backlog is more than a node that keeps up has in hand.
 	backlog = 4 << 20
-	// audition is how long the first node's rate is trusted with nothing to compare it to.
-	audition = 3 * window
-	shunned  = math.MaxInt
+	shunned = math.MaxInt
+
+	auditAfter    = 3 * window
+	pauseTime     = 2 * window
+	worthAuditing = 20 * pauseTime
 )
 
 // Sighting is what a node has last said of its fetch.
@@ -39,7 +41,9 @@ type Chain struct {
 	started time.Time
 	judged  time.Time
 	windows time.Time // when the present one began
-	proven  bool      // a second node has had the chance to set the best rate
+
+	paused   bool
+	pausedAt time.Time
 }
 
 type member struct {
@@ -47,8 +51,8 @@ type member struct {
 	name    string
 	strikes int
 
-	counted, windowStart int64 // values of Received
-	lastRate             float64
+	counted, windowStart int64     // values of Received
+	rates                []float64 // in the last windows
 	lost                 time.Duration
 }
 
@@ -130,7 +134,7 @@ func (c *Chain) Judge(now time.Time) {
 	c.judged = now
 	var slowFrom, slow *member
 	c.hops(func(from, to *member) {
-		if c.best == 0 || !to.fedBy(from) {
+		if c.best == 0 || c.paused || !to.fedBy(from) {
 			to.lost = 0
 		} else {
 			gained := float64(to.Received-to.counted) / c.best * float64(time.Second)
@@ -142,9 +146,8 @@ func (c *Chain) Judge(now time.Time) {
 	})
 	if slow != nil {
 		c.mend(slowFrom, slow)
-	} else if !c.proven && now.Sub(c.started) > audition {
-		c.swapFirst()
 	}
+	c.audit(now)
 }
 
 // fedBy reports whether a node's rate is its own doing, and not for want of pieces.
@@ -155,7 +158,7 @@ func (m *member) fedBy(from *member) bool {
 	return from == nil || from.Done || from.Begun && (!m.Begun || from.Missing+backlog < m.Missing)
 }
 
-// measure takes the lower of two windows' rates, since buffers make one look fast.
+// measure takes the lowest of a few windows' rates, since buffers make some look fast.
 func (c *Chain) measure(now time.Time) {
 	elapsed := now.Sub(c.windows)
 	if elapsed < window {
@@ -163,9 +166,13 @@ func (c *Chain) measure(now time.Time) {
 	}
 	c.windows = now
 	for _, m := range c.members {
-		rate := float64(m.Received-m.windowStart) / elapsed.Seconds()
-		c.best = max(c.best, min(rate, m.lastRate))
-		m.windowStart, m.lastRate = m.Received, rate
+		if m.Received == 0 {
+			continue
+		}
+		m.rates = append(m.rates[max(len(m.rates)-3, 0):], float64(m.Received-m.windowStart)/elapsed.Seconds())
+		if m.windowStart = m.Received; len(m.rates) > 1 {
+			c.best = max(c.best, slices.Min(m.rates))
+		}
 	}
 }
 
@@ -185,7 +192,6 @@ func (c *Chain) mend(from, to *member) {
 	}
 	// If the bastion's own link has become busy, no order is better: so expect less each time.
 	c.best *= 0.97
-	c.proven = true
 	for _, m := range c.members {
 		m.lost = 0
 	}
@@ -203,13 +209,32 @@ func (c *Chain) moveBack(m *member) {
 	c.members = slices.Insert(slices.Delete(c.members, from, from+1), to, m)
 }
 
-// swapFirst tests the first node: while all others keep up with it, nothing shows that it is slow.
-func (c *Chain) swapFirst() {
-	if len(c.members) < 2 {
+// audit has all but the first node wait for a moment, once. While they keep up
+// with it, nothing shows whether it is slow or shares its way with later hops.
+// The pause gives it that way alone, and the second node a backlog to run at.
+func (c *Chain) audit(now time.Time) {
+	switch fetching := c.fetching(); {
+	case c.paused && now.Sub(c.pausedAt) >= pauseTime && c.windows.Equal(now):
+		c.paused = false
+	case c.pausedAt.IsZero() && now.Sub(c.started) > auditAfter:
+		c.pausedAt = now
+		if c.paused = len(fetching) > 1 && float64(fetching[0].Missing) > worthAuditing.Seconds()*c.best; !c.paused {
+			return
+		}
+	default:
 		return
 	}
-	first, second := c.members[0], c.members[1]
-	if c.proven = true; first.fetching() && second.fetching() && second.Begun && !second.fedBy(first) {
-		c.members[0], c.members[1] = second, first
+	c.windows = now
+	for _, m := range c.members {
+		m.rates, m.windowStart, m.lost = nil, m.Received, 0
 	}
+}
+
+// Waits reports whether a node is to take nothing for now.
+func (c *Chain) Waits(name string) bool {
+	return c.paused && slices.IndexFunc(c.fetching(), func(m *member) bool { return m.name == name }) > 0
+}
+
+func (c *Chain) fetching() []*member {
+	return slices.DeleteFunc(slices.Clone(c.members), func(m *member) bool { return !m.fetching() })
 }

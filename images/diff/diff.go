@@ -75,12 +75,15 @@ func list(s System, dir string, exists bool) (map[string]*entry, error) {
 		return nil, nil
 	}
 	found, err := fs.ReadDir(s, dir)
+	if errors.Is(err, fs.ErrNotExist) { // on a running system, files come and go
+		return nil, nil
+	}
 	entries := map[string]*entry{}
 	for _, f := range found {
 		e, entryErr := s.describe(path.Join(dir, f.Name()), f)
 		if entryErr == nil && e.mode.Type() != fs.ModeSocket { // no archive holds sockets
 			entries[f.Name()] = e
-		} else if !errors.Is(entryErr, fs.ErrNotExist) { // on a running system, files come and go
+		} else if !errors.Is(entryErr, fs.ErrNotExist) {
 			err = errors.Join(err, entryErr)
 		}
 	}
@@ -128,7 +131,9 @@ func (c *comparison) sameContent(name string) (bool, error) {
 	var files [2]fs.File
 	for i, s := range []System{c.before, c.after} {
 		f, err := s.Open(name)
-		if err != nil {
+		if errors.Is(err, fs.ErrNotExist) {
+			return false, nil
+		} else if err != nil {
 			return false, err
 		}
 		defer f.Close()

@@ -49,7 +49,13 @@ func (i image) describe(name string, found fs.DirEntry) (*entry, error) {
 		return nil, err
 	}
 	stat := info.Sys().(*goerofs.Stat)
-	e := &entry{mode: stat.Mode, uid: stat.UID, gid: stat.GID, size: stat.Size, xattrs: stat.Xattrs, modified: info.ModTime()}
+	e := &entry{mode: stat.Mode, uid: stat.UID, gid: stat.GID, size: stat.Size, xattrs: map[string]string{}, modified: info.ModTime()}
+	for name, value := range stat.Xattrs {
+		if strings.HasPrefix(name, "system.posix_acl_") {
+			name = strings.TrimSuffix(name, ".") // which go-erofs adds
+		}
+		e.xattrs[name] = value
+	}
 	return e, e.readTarget(i.FS, name, uint64(stat.Rdev))
 }
 

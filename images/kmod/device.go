@@ -18,14 +18,17 @@ type Device struct {
 // running kernel and has no module's name.
 func DevicesOf(role, entry string) (devices []Device) {
 	dir, _ := filepath.EvalSymlinks(entry) // a machine without it has none to tell
-	for ; len(dir) > len("/"); dir = filepath.Dir(dir) {
+	for pastSlot := false; len(dir) > len("/"); dir = filepath.Dir(dir) {
+		// A disk that can have several paths hangs on no slot itself, but beside links to its controllers.
+		if controllers, _ := filepath.Glob(dir + "/nvme*/transport"); strings.Contains(dir, "/virtual/nvme-subsystem/") && controllers != nil {
+			return DevicesOf(role, filepath.Dir(controllers[0]))
+		}
 		alias, _ := os.ReadFile(dir + "/modalias") // most levels have none
-		if module, err := os.Readlink(dir + "/driver/module"); err == nil && len(alias) > 0 {
-			devices = append(devices, Device{role, strings.TrimSpace(string(alias)), filepath.Base(module)})
+		module, err := os.Readlink(dir + "/driver/module")
+		if module = filepath.Base(module); err == nil && len(alias) > 0 && (!pastSlot || module == "vmd") {
+			devices = append(devices, Device{role, strings.TrimSpace(string(alias)), module})
 		}
-		if strings.HasPrefix(string(alias), "pci:") {
-			break
-		}
+		pastSlot = pastSlot || strings.HasPrefix(string(alias), "pci:")
 	}
 	return devices
 }

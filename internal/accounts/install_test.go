@@ -1,8 +1,8 @@
 package accounts
 
 import (
-	"maps"
 	"fmt"
+	"maps"
 	"os"
 	"strings"
 	"testing"
@@ -45,7 +45,9 @@ func install(t *testing.T, r Roster, root string) {
 	}
 }
 
-func withDocker(admin string) string { return strings.Replace(imageGroup, "docker:x:999:", "docker:x:999:"+admin, 1) }
+func withDocker(admin string) string {
+	return strings.Replace(imageGroup, "docker:x:999:", "docker:x:999:"+admin, 1)
+}
 
 func TestContainerIDsMeetNobodyElses(t *testing.T) {
 	const third = firstSubID + 3*subIDs

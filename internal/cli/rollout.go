@@ -61,7 +61,10 @@ func (a *app) rolloutCancelCommand() *cobra.Command {
 // while the daemon is away, and leaving it changes nothing.
 func (a *app) watch(ctx context.Context, ordered []api.Node) (err error) {
 	var nodes []api.Node
-	board := a.board()
+	board, finished := a.board(), map[string]bool{}
+	for _, n := range ordered {
+		finished[n.Name] = !n.Order.Open
+	}
 	for pending := true; pending; {
 		select {
 		case <-ctx.Done():
@@ -71,7 +74,7 @@ func (a *app) watch(ctx context.Context, ordered []api.Node) (err error) {
 		}
 		var rows []row
 		if status, callErr := api.GetStatus.Call(ctx, a.client, api.None{}); callErr == nil {
-			nodes, rows, pending, err = follow(ordered, status.Nodes)
+			nodes, rows, pending, err = follow(ordered, status.Nodes, finished)
 		} else if ctx.Err() == nil {
 			for _, n := range ordered {
 				rows = append(rows, row{n.Name, "unknown", "waiting for the daemon"})
@@ -87,7 +90,8 @@ func (a *app) watch(ctx context.Context, ordered []api.Node) (err error) {
 }
 
 // follow compares the nodes as they were ordered with the nodes as they are.
-func follow(ordered, all []api.Node) (nodes []api.Node, rows []row, pending bool, failures error) {
+// What becomes of a node once it has finished is no part of its reimage.
+func follow(ordered, all []api.Node, finished map[string]bool) (nodes []api.Node, rows []row, pending bool, failures error) {
 	byName := map[string]api.Node{}
 	for _, n := range all {
 		byName[n.Name] = n
@@ -111,8 +115,9 @@ func follow(ordered, all []api.Node) (nodes []api.Node, rows []row, pending bool
 			if failed[failure] = append(failed[failure], order.Name); len(failed[failure]) == 1 {
 				reasons = append(reasons, failure)
 			}
-		} else if n.Order.Open || n.State != stateReady && n.State != stateDrained {
-			pending = true
+		} else if !finished[n.Name] {
+			finished[n.Name] = !n.Order.Open && (n.State == stateReady || n.State == stateDrained)
+			pending = pending || !finished[n.Name]
 		}
 		rows = append(rows, r)
 	}

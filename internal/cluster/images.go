@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 
 	"bastionctl/images"
 	"bastionctl/internal/nodeset"
@@ -51,14 +52,19 @@ func (c *Cluster) AddImage(image Image, store func() error) (Image, error) {
 func (c *Cluster) RemoveImages(names []string, keep func([]images.Hash) error) error {
 	c.naming.Lock()
 	defer c.naming.Unlock()
-	if err := c.forgetImages(names); err != nil {
+	var rest []images.Hash
+	for _, image := range c.Images() {
+		if !slices.Contains(names, image.Name) {
+			rest = append(rest, image.ID)
+		}
+	}
+	err := c.forgetImages(names)
+	if errors.Is(err, syscall.ENOSPC) { // the record needs some of the room that the images free
+		return errors.Join(keep(rest), c.forgetImages(names))
+	} else if err != nil {
 		return err
 	}
-	var ids []images.Hash
-	for _, image := range c.Images() {
-		ids = append(ids, image.ID)
-	}
-	return keep(ids)
+	return keep(rest)
 }
 
 func (c *Cluster) forgetImages(names []string) (err error) {

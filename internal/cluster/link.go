@@ -81,6 +81,7 @@ func (l *Link) Wanted() (wire.Wanted, bool) {
 		wanted.Order, wanted.Hold, wanted.Netboot = n.Order, n.held(), n.Netboot
 	}
 	wanted.Source, wanted.Serves = c.peers(n)
+	wanted.Pause, wanted.Started = n.relay.waits, c.started
 	return wanted, true
 }
 

@@ -43,11 +43,14 @@ func (n Node) OrderOpen() bool { return n.Order.Number > n.Good.Number && n.Fail
 // BootOrder returns the order whose kernel the network serves. It is the one
 // known to work where there is one: a node records a trial before it tries another.
 func (n Node) BootOrder() wire.Order {
-	if n.Good.Number > 0 && n.Key != nil && !n.Netboot {
+	if n.Good.Number > 0 && n.Key != nil && !n.NetbootDue() {
 		return n.Good
 	}
 	return n.Order
 }
+
+// NetbootDue reports whether the next boot from the network is the order's trial.
+func (n Node) NetbootDue() bool { return n.Netboot && n.OrderOpen() }
 
 // Holds reports whether key is the one that the node enrolled with.
 func (n Node) Holds(key ed25519.PublicKey) bool { return n.Key != nil && n.Key.Equal(key) }

@@ -128,6 +128,7 @@ func (c *Cluster) RemoveNodes(expr string) ([]string, error) {
 	next.Retired = map[netip.Addr]string{}
 	maps.Copy(next.Retired, c.meta.Retired)
 	ch := change{meta: &next}
+	c.abandon(selected, &ch)
 	for _, n := range selected {
 		next.Retired[n.IP] = n.MACs[0]
 		ch.removed = append(ch.removed, n.Name)

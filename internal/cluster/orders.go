@@ -52,6 +52,7 @@ func (c *Cluster) Order(request Reimage) ([]Status, error) {
 	numbered := c.meta
 	numbered.LastOrder++
 	ch := change{meta: &numbered}
+	c.abandon(selected, &ch)
 	var ordered []Status
 	for _, n := range selected {
 		status := c.status(n)
@@ -104,15 +105,19 @@ func (c *Cluster) settle(n *node, report wire.Report) error {
 	tell := func(kind, format string, args ...any) {
 		events = append(events, c.event(n.Name, kind, format, args...))
 	}
+	failure := fmt.Sprintf("reimage with %s failed: %s", n.Order.ImageName, report.Failure.Reason)
+	passed := report.Proven && report.Running.Number == n.Order.Number || report.Good == n.Order.Number
 	switch running := report.Running; {
-	case report.Proven && running.Number > n.Good.Number && running.Number == n.Order.Number:
+	case n.Good.Number == n.Order.Number:
+		return nil
+	case passed:
 		record.Good, record.Failure, record.Turn.Cancelled = n.Order, "", false // even if it was given up for lost
-		tell("reimaged", "reimage %d is done: it runs %s", running.Number, running.ImageName)
+		tell("reimaged", "reimage %d is done: it runs %s", n.Order.Number, n.Order.ImageName)
 	case report.Proven && running.Number > n.Good.Number && running.Number < n.Order.Number:
 		record.Good = running // an order that was replaced too late to stop it
 		tell("reimaged", "it runs %s, from reimage %d", running.ImageName, running.Number)
-	case n.OrderOpen() && report.Failure.Order == n.Order.Number:
-		record.Failure = fmt.Sprintf("reimage with %s failed: %s", n.Order.ImageName, report.Failure.Reason)
+	case report.Failure.Order == n.Order.Number && !n.Turn.Cancelled && n.Failure != failure: // it says more than silence did
+		record.Failure = failure
 		tell("failed", "%s", record.Failure)
 	default:
 		return nil

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"crypto/ed25519"
+	"reflect"
 	"slices"
 
 	"bastionctl/images"
@@ -20,6 +21,7 @@ type relay struct {
 	need   need // zero if it is in none
 	source string
 	serves []string
+	waits  bool
 }
 
 func (n *node) wantsPieces() bool {
@@ -65,13 +67,12 @@ func (c *Cluster) route() {
 		}
 	}
 	for _, n := range nodes {
-		if slices.Sort(serves[n.Name]); n.relay.source == sources[n.Name] && slices.Equal(n.relay.serves, serves[n.Name]) {
-			continue
-		}
-		n.relay.source, n.relay.serves = sources[n.Name], serves[n.Name]
-		if n.link != nil {
+		line := c.chains[n.relay.need]
+		next := relay{n.relay.need, sources[n.Name], slices.Sorted(slices.Values(serves[n.Name])), line != nil && line.Waits(n.Name)}
+		if n.link != nil && !reflect.DeepEqual(next, n.relay) {
 			n.link.nudge()
 		}
+		n.relay = next
 	}
 }
 
@@ -95,4 +96,12 @@ func (c *Cluster) hear(n *node, complaint wire.Complaint) {
 	if line := c.chains[n.relay.need]; line != nil && complaint.Peer == n.relay.source && line.Shun(complaint.Peer) {
 		c.tell(complaint.Peer, "relay", "%s takes the image from elsewhere: %s", n.Name, complaint.Reason)
 	}
+}
+
+// Running reports whether the node that holds key is past init, and so fetches in the background.
+func (c *Cluster) Running(key ed25519.PublicKey) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	n := c.find(func(n Node) bool { return n.Holds(key) })
+	return n != nil && n.report.Stage != wire.Preparing
 }

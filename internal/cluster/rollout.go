@@ -95,8 +95,24 @@ func (c *Cluster) advanceRollout(nodes []*node, ch *change) {
 	}
 }
 
-// silenceLimit covers a trial that has no network, and the firmware after it.
-func (n Node) silenceLimit() time.Duration { return n.Order.TrialTime() + postTime }
+// abandon stops the rollouts that nodes are taken out of before their turn has ended well.
+func (c *Cluster) abandon(leaving []*node, ch *change) {
+	left := map[int]string{}
+	for _, n := range leaving {
+		if n.Turn.Released && n.Good.Number != n.Order.Number {
+			left[n.Order.Number] = n.Name
+		}
+	}
+	for _, n := range c.sorted() {
+		if record, name := n.Node, left[n.Order.Number]; name != "" && n.held() && n.OrderOpen() && !slices.Contains(leaving, n) {
+			ch.events = append(ch.events, c.cancel(&record, "was stopped, since "+name+" did not finish"))
+			ch.nodes = append(ch.nodes, record)
+		}
+	}
+}
+
+// silenceLimit covers a trial that has no network, and the firmware before and after it.
+func (n Node) silenceLimit() time.Duration { return n.Order.TrialTime() + 2*postTime }
 
 // overdue leaves a first order open unless others wait for it, since only that keeps the node being woken.
 func (c *Cluster) overdue(n *node) bool {

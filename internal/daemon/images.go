@@ -15,7 +15,6 @@ import (
 	"bastionctl/images/diff"
 	"bastionctl/internal/api"
 	"bastionctl/internal/cluster"
-	"bastionctl/internal/node"
 	"bastionctl/systemd"
 )
 
@@ -125,7 +124,7 @@ func (d *daemon) diffImages(ctx context.Context, request api.Comparison) (differ
 		before, beforeErr := d.system(request.Before)
 		after, afterErr := d.system(request.After)
 		if err = cmp.Or(beforeErr, afterErr); err == nil {
-			result, err = node.Compare(ctx, before, after)
+			result, err = diff.Compare(ctx, before, after, func(string) bool { return false })
 		}
 	}
 	return api.Difference{
@@ -135,14 +134,14 @@ func (d *daemon) diffImages(ctx context.Context, request api.Comparison) (differ
 }
 
 func (d *daemon) diffNode(ctx context.Context, name string) (result diff.Result, err error) {
-	out := head{limit: 256 << 20}
+	out := head{limit: 64 << 20}
 	if err := d.askAgent(ctx, name, "changes", &out); err != nil {
 		return result, err
 	}
-	if out.cut {
-		return result, errors.New("the list of changes is longer than 256 MiB: capture the node, and compare the images")
+	if out.cut || bytes.Count(out.kept, []byte(",")) > 3_000_000 {
+		return result, errors.New("the list of changes is too long: capture the node, and compare the images")
 	}
-	err = json.NewDecoder(bytes.NewReader(out.kept)).Decode(&result)
+	err = json.Unmarshal(out.kept, &result)
 	return result, err
 }
 

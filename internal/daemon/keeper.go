@@ -127,8 +127,7 @@ func (k *keeper) keepNetwork(ctx context.Context) error {
 func (k *keeper) settings(directory accounts.Directory) wire.Settings {
 	settings := wire.Settings{
 		UserCA: k.userCA, Roster: directory.Roster(), People: views(directory.People(), func(u accounts.User) int { return u.UID }),
-		Disabled: directory.With(accounts.Disabled), Resolvers: resolvers(),
-		Pace: wire.Pace{Fixed: k.cfg.Reimage.BackgroundMbit, Bastion: wire.LinkSpeed(k.cfg.Network.LAN)},
+		Disabled: directory.With(accounts.Disabled), Resolvers: resolvers(), Pace: pace(k.cfg),
 	}
 	for _, share := range host.Shares(k.cfg) {
 		settings.Mounts = append(settings.Mounts, share.Mount(k.cfg.Network.Address.Addr()))

@@ -70,7 +70,7 @@ func (v *inventory) machine(match func(cluster.Node) bool) (pxe.Machine, bool) {
 		Cluster: v.cluster.ID, Node: n.ID, MAC: n.MACs[0], Address: netip.PrefixFrom(n.IP, network.Bits()),
 		Bastion: network.Addr(), BastionKey: keys.Public(v.key), Kernel: files.manifest.BootID(order.KernelArgs), From: wire.FromNetwork,
 	}
-	if n.Netboot {
+	if n.NetbootDue() {
 		params.Trial = order.Number
 	}
 	machine.Boot = &pxe.Boot{Args: params.Args(order.KernelArgs), Kernel: files.kernel, Initrd: files.initrd}
@@ -98,15 +98,17 @@ func (v *inventory) file(head []byte, blob images.Blob) pxe.File {
 }
 
 func (v *inventory) Observe(name string, step pxe.Step, detail string) {
+	if step == pxe.Initrd || step == pxe.Failed {
+		if err := v.cluster.NetbootSent(name); err != nil {
+			v.log.Error("the network will serve an untried kernel again", "node", name, "error", err)
+		}
+	}
 	text := detail
 	switch step {
 	case pxe.Stranger:
 		v.cluster.Stranger(detail)
 		return
 	case pxe.Initrd:
-		if err := v.cluster.NetbootSent(name); err != nil {
-			v.log.Error("the network will serve an untried kernel again", "node", name, "error", err)
-		}
 		return
 	case pxe.Failed:
 		text = "a boot file could not be sent: " + detail

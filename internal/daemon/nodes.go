@@ -31,7 +31,7 @@ func (d *daemon) listenNodes() (net.Listener, error) {
 // nodeHandler serves nothing but enrolment to a caller without a node's key.
 func (d *daemon) nodeHandler() http.Handler {
 	enrolled := http.NewServeMux()
-	enrolled.Handle("/images/", d.images.Handler())
+	enrolled.Handle("/images/", d.paced(d.images.Handler()))
 	enrolled.HandleFunc("GET "+wire.BinaryPath, d.serveBinary)
 	enrolled.HandleFunc("GET "+wire.LinkPath, d.serveLink)
 

@@ -121,7 +121,7 @@ func (a *agent) check(ctx context.Context) error {
 		err = errors.Join(err, a.trialProblems(gpus.Total))
 	}
 	if err == nil && !a.proven {
-		err = a.prove()
+		err = a.prove(gpus.Total)
 	}
 	if a.proven && gpuErr == nil && gpus.Total != a.state.GPUs {
 		_ = a.change(func(s *state) { s.GPUs = gpus.Total }) // the next check tries again
@@ -152,9 +152,9 @@ func (a *agent) check(ctx context.Context) error {
 }
 
 // prove makes the running image the one that the node starts from now on.
-func (a *agent) prove() error {
+func (a *agent) prove(workingGPUs int) error {
 	if a.state.onTrial() {
-		if err := a.change((*state).prove); err != nil {
+		if err := a.change(func(s *state) { s.prove(); s.GPUs = workingGPUs }); err != nil {
 			return err
 		}
 	}
@@ -167,11 +167,7 @@ func (a *agent) settleIn(afterTrial bool) {
 	if afterTrial {
 		a.warn(a.tidy(a.wanted.Order))
 	}
-	linux, err := a.linux(a.state.Good, wire.FromDisk, false)
-	if err == nil {
-		err = EFI.Select(linux, nil)
-	}
-	a.warn(err)
+	a.warn(a.selectGood())
 	a.warn(holdReserve())
 	debug.FreeOSMemory() // the boot files were in memory, which is the users' now
 }

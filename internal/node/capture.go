@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"path"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -23,9 +24,10 @@ import (
 	"bastionctl/systemd"
 )
 
-// traces are what running leaves in a system: this machine's, or its users'.
+// traces are what running leaves in a system: this machine's, or its users', secrets included.
 var traces = []string{
-	"/tmp/*", "/var/tmp/*", "/run/*", "/root/.*history", "/root/.lesshst", "/var/mail/*", "/var/spool/cron/crontabs/*",
+	"/tmp/*", "/var/tmp/*", "/run/*", "/root/.*history", "/root/.lesshst", "/var/mail/*", "/var/spool/cron/atjobs/*", "/var/crash/*",
+	"/root/.ssh/id_*", "/root/.docker/config.json", "/root/.config/containers/auth.json", "/etc/krb5.keytab",
 	"/etc/*-", "/etc/.pwd.lock", "/etc/.updated", "/var/.updated", "/etc/ssh/ssh_host_*", "/var/lib/dbus/machine-id",
 	"/var/log/*.*", "/var/log/*/*.*", "/var/log/journal/*", "/var/log/?tmp", "/var/log/lastlog", "/var/log/faillog", "/var/log/syslog",
 	"/var/lib/systemd/random-seed", "/var/lib/systemd/credential.secret", "/var/lib/systemd/timers", "/var/lib/systemd/linger",
@@ -42,14 +44,19 @@ func notOfTheImage() []string {
 		patterns = slices.AppendSeq(patterns, maps.Keys(files))
 	}
 	for _, volume := range Volumes {
-		patterns = append(patterns, volume.MountPoint)
+		if _, notLink := os.Readlink(volume.MountPoint); notLink != nil {
+			patterns = append(patterns, volume.MountPoint)
+		}
 	}
-	return patterns
+	if !imageChoosesStorage() {
+		patterns = append(patterns, podmanStorage)
+	}
+	crontabs, _ := filepath.Glob("/var/spool/cron/crontabs/*") // fails only on a bad pattern
+	return append(patterns, slices.DeleteFunc(crontabs, func(name string) bool { return path.Base(name) == "root" })...)
 }
 
-// Compare is diff.Compare without what a capture leaves out.
-func Compare(ctx context.Context, before, after diff.System, alsoSkip ...string) (diff.Result, error) {
-	patterns := append(notOfTheImage(), alsoSkip...)
+// compare leaves out the paths that match a pattern.
+func compare(ctx context.Context, before, after diff.System, patterns []string) (diff.Result, error) {
 	result, err := diff.Compare(ctx, before, after, func(name string) bool {
 		return slices.ContainsFunc(patterns, func(pattern string) bool {
 			matched, _ := path.Match(pattern, name) // they are ours, and well formed
@@ -65,11 +72,11 @@ func Compare(ctx context.Context, before, after diff.System, alsoSkip ...string)
 
 // Capture writes this node's system as an archive to import.
 func Capture(ctx context.Context, archive io.Writer) error {
-	root, ownFiles, err := bareRoot(ctx)
+	root, err := bareRoot(ctx)
 	if err != nil {
 		return err
 	}
-	return images.Pack(ctx, root, archive, append(notOfTheImage(), ownFiles...)...)
+	return images.Pack(ctx, root, archive, notOfTheImage()...)
 }
 
 // Changes compares this node's system with its image.
@@ -84,39 +91,36 @@ func Changes(ctx context.Context) (diff.Result, error) {
 	}
 	defer file.Close()
 	image, imageErr := goerofs.Open(file)
-	root, ownFiles, rootErr := bareRoot(ctx)
+	root, rootErr := bareRoot(ctx)
 	if err := errors.Join(imageErr, rootErr); err != nil {
 		return diff.Result{}, err
 	}
-	return Compare(ctx, diff.Image(image), diff.Directory(root), ownFiles...)
+	return compare(ctx, diff.Image(image), diff.Directory(root), notOfTheImage())
 }
 
 // bareRoot shows the root with nothing mounted on it, and without the cluster's
 // accounts. It does so in a namespace of the calling goroutine's own, so the
-// node itself sees no change. It also names the files that are ours only here.
-func bareRoot(ctx context.Context) (root string, ownFiles []string, err error) {
+// node itself sees no change.
+func bareRoot(ctx context.Context) (root string, err error) {
 	const scratch = "/run"
 	root = scratch + "/root"
 	runtime.LockOSThread()
 	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
-		return "", nil, os.NewSyscallError("unshare", err)
+		return "", os.NewSyscallError("unshare", err)
 	}
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
-		return "", nil, os.NewSyscallError("mount", err)
+		return "", os.NewSyscallError("mount", err)
 	}
 	stripped, err := accounts.Strip("/")
 	if err := errors.Join(err, unix.Mount("tmpfs", scratch, "tmpfs", 0, "mode=700"), os.Mkdir(root, 0o700), unix.Mount("/", root, "", unix.MS_BIND, "")); err != nil {
-		return "", nil, fmt.Errorf("looking at the root: %w", err)
+		return "", fmt.Errorf("looking at the root: %w", err)
 	}
 	for name, text := range stripped {
 		copied := path.Join(scratch, path.Base(name))
 		err = errors.Join(err, run.Quietly(ctx, "cp", "--preserve=all", name, copied), os.WriteFile(copied, []byte(text), 0),
 			unix.Mount(copied, root+name, "", unix.MS_BIND, ""))
 	}
-	if !imageChoosesStorage() {
-		ownFiles = []string{podmanStorage}
-	}
-	return root, ownFiles, err
+	return root, err
 }
 
 // LogCommand returns a line for a node's shell that prints what went wrong in

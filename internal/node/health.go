@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"bastionctl/images/kmod"
 	"bastionctl/nfs"
 	"bastionctl/power"
 )
@@ -38,6 +39,17 @@ func Interface(mac string) (net.Interface, error) {
 		return net.Interface{}, errors.Join(err, fmt.Errorf("no network card has the address %s: the image may lack its driver", mac))
 	}
 	return all[i], nil
+}
+
+// devices returns those behind the node's disk and its network card.
+func devices(mac string) []kmod.Device {
+	var data unix.Stat_t
+	iface, err := Interface(mac)
+	if errors.Join(err, unix.Stat(Dir, &data)) != nil {
+		return nil // half a list would replace the whole one that the bastion has
+	}
+	return append(kmod.DevicesOf("disk", fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(data.Dev), unix.Minor(data.Dev))),
+		kmod.DevicesOf("network card", "/sys/class/net/"+iface.Name)...)
 }
 
 // Arm has the network card wake the machine. Many forget that at each boot.

@@ -57,6 +57,15 @@ func (d *data) loadKexec(order wire.Order) error {
 	return bootloader.LoadKexec(linux)
 }
 
+// selectGood has the disk start the image that is known to work.
+func (d *data) selectGood() error {
+	linux, err := d.linux(d.state.Good, wire.FromDisk, false)
+	if err != nil {
+		return err
+	}
+	return EFI.Select(linux, nil)
+}
+
 // bookFirmwareBoot has the disk and the network each start an order's kernel
 // once. Either may fail, since the firmware asks only one of them.
 func (d *data) bookFirmwareBoot(ctx context.Context, l *link, order wire.Order, efiErr error) {

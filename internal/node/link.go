@@ -39,7 +39,7 @@ func startLink(ctx context.Context, d *data, stage wire.Stage, log *slog.Logger)
 	}
 	l := &link{
 		client: c, log: log, wanted: make(chan wire.Wanted, 1), upgrade: make(chan *Upgrade, 1), changed: make(chan struct{}, 1),
-		report: wire.Report{Stage: stage, Boot: d.state.Boot, HostKey: keys.Public(d.hostKey())},
+		report: wire.Report{Stage: stage, Boot: d.state.Boot, HostKey: keys.Public(d.hostKey()), Devices: devices(d.state.Params.MAC)},
 	}
 	l.tell(d.state)
 	l.peers = newPeers(d.key, images.Source{Client: c.http, URL: c.url}, func(peer string, cause error) {
@@ -86,7 +86,7 @@ func (l *link) tell(s state) {
 }
 
 func describe(r *wire.Report, s state) {
-	r.Running, r.Previous, r.KexecFailed, r.Devices = s.Running, s.Previous, s.NeededFirmware, s.Devices
+	r.Running, r.Previous, r.KexecFailed, r.Good = s.Running, s.Previous, s.NeededFirmware, s.Good.Number
 	if s.Failure.Order > r.Failure.Order { // a full disk may have kept a later one off the record
 		r.Failure = s.Failure
 	}

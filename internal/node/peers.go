@@ -39,6 +39,7 @@ func (p *peers) follow(wanted wire.Wanted) {
 		source = images.Source{Peer: wanted.Source.Name, Client: httpClient(config, dialer(0).DialContext), URL: "https://" + address.String()}
 	}
 	p.route.Follow(source)
+	p.route.Pause(wanted.Pause)
 }
 
 // serve gives images only to the nodes that the bastion has named.

@@ -11,7 +11,8 @@ import (
 	"sync"
 	"time"
 
-	"bastionctl/images/kmod"
+	"golang.org/x/sys/unix"
+
 	"bastionctl/internal/keys"
 	"bastionctl/internal/node/bootloader"
 	"bastionctl/internal/node/disk"
@@ -37,8 +38,6 @@ type Hardware interface {
 	Claim(ctx context.Context, order wire.Order) error
 	// Identity returns that of the disk that is mounted.
 	Identity() disk.Identity
-	// Devices returns those behind that disk and the network card.
-	Devices() []kmod.Device
 }
 
 // Startup is init's decision of what to run.
@@ -65,7 +64,7 @@ func Prepare(ctx context.Context, self wire.Binary, params wire.Params, hardware
 		if s.Boot != boot {
 			s.booted(params)
 		}
-		s.Params, s.Boot, s.Running, s.Disk, s.Devices = params, boot, wire.Order{}, hardware.Identity(), hardware.Devices()
+		s.Params, s.Boot, s.Running, s.Disk = params, boot, wire.Order{}, hardware.Identity()
 	}); err != nil {
 		return nil, err
 	}
@@ -142,7 +141,7 @@ func askForUpgrade(ctx context.Context, self wire.Binary, params wire.Params) er
 func (s *Startup) decide(ctx context.Context) error {
 	ended := readDiagnosis(s.state.Trial)
 	wait := patience
-	if s.state.TrialEnded && ended.Unheard {
+	if s.state.TrialEnded && !ended.Unheard.IsZero() {
 		wait = verdictPatience
 	}
 	for asked := false; !asked || s.state.next().Number == 0; asked = true {
@@ -156,7 +155,7 @@ func (s *Startup) decide(ctx context.Context) error {
 		case <-time.After(wait):
 		case wanted, heard = <-s.link.wanted:
 		}
-		if err := s.change(func(st *state) { st.judgeTrial(ended, heard) }); err != nil {
+		if err := s.change(func(st *state) { st.judgeTrial(ended, wanted.Started) }); err != nil {
 			return err
 		}
 		if s.link.tell(s.state); !heard {
@@ -185,7 +184,7 @@ func (s *Startup) obey(ctx context.Context, wanted wire.Wanted) error {
 		return giveUp(s.data, s.link, order, err)
 	}
 	switch err := s.fetch(ctx, order); {
-	case err == nil && !wanted.Hold:
+	case err == nil && !wanted.Hold && s.link.latest().Order == order:
 		return s.change(func(st *state) { st.stage(order) })
 	case err == nil || errors.Is(err, errWithdrawn):
 		return nil
@@ -198,19 +197,19 @@ func (s *Startup) obey(ctx context.Context, wanted wire.Wanted) error {
 	}
 }
 
-// fetch wipes at once, since /scratch may be what leaves no room for the
-// image. The wipe of an order that this one replaces is no longer wanted.
+// fetch wipes only if /scratch leaves no room for the image: until then the
+// order may be cancelled. The wipe of an order that this one replaces is no longer wanted.
 func (s *Startup) fetch(ctx context.Context, order wire.Order) (err error) {
 	if s.fetched == order {
 		return nil
 	}
-	if order.Wipe {
-		err = wipe()
-	}
-	if err := errors.Join(err, s.tidy(order), s.change(func(st *state) { st.Wiped = max(st.Wiped, st.Trial.Number) })); err != nil {
+	if err := errors.Join(s.tidy(order), s.change(func(st *state) { st.Wiped = max(st.Wiped, st.Trial.Number) })); err != nil {
 		return err
 	}
-	if err = s.link.fetch(ctx, s.state, order, 0); err == nil {
+	if err = s.link.fetch(ctx, s.state, order, 0); errors.Is(err, unix.ENOSPC) && order.Wipe && wipe() == nil {
+		err = s.link.fetch(ctx, s.state, order, 0)
+	}
+	if err == nil {
 		s.fetched = order
 	}
 	return err
@@ -224,19 +223,23 @@ func (s *Startup) Route(ctx context.Context, mountEFI func() error) (Route, erro
 	if running, err := s.runsKernelOf(s.Order); running || err != nil {
 		return Stay, err
 	}
-	route := Kexec
-	if !s.state.mayKexec(s.Order) {
-		route = Firmware
-	} else if err := s.loadKexec(s.Order); err != nil && !s.IsTrial() {
-		return Stay, err
-	} else if err != nil {
-		s.link.log.Warn("restarting through the firmware instead", "error", err)
-		route = Firmware
+	err := errors.New("kexec is not for this node")
+	if s.state.mayKexec(s.Order) {
+		err = s.loadKexec(s.Order)
 	}
-	if route == Firmware {
+	if err == nil {
+		return Kexec, s.change(func(st *state) { st.ByKexec = s.IsTrial() })
+	}
+	s.link.log.Warn("restarting through the firmware", "reason", err)
+	if s.IsTrial() {
 		s.bookFirmwareBoot(ctx, s.link, s.Order, mountEFI())
+		return Firmware, s.change(func(st *state) { st.ByKexec = false })
 	}
-	return route, s.change(func(st *state) { st.ByKexec = s.IsTrial() && route == Kexec })
+	// The power failed just after its trial, before the disk or the bastion had learnt of that.
+	if mountEFI() != nil || s.selectGood() != nil {
+		return Kexec, s.loadKexec(s.Order)
+	}
+	return Firmware, nil
 }
 
 // FromDisk returns what the disk is to start at power-on.

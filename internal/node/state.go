@@ -8,8 +8,8 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"time"
 
-	"bastionctl/images/kmod"
 	"bastionctl/internal/durable"
 	"bastionctl/internal/node/disk"
 	"bastionctl/internal/wire"
@@ -44,7 +44,6 @@ type state struct {
 	Boot    wire.Boot     `json:"boot"`
 	Running wire.Order    `json:"running,omitzero"`
 	Disk    disk.Identity `json:"disk"`
-	Devices []kmod.Device `json:"devices,omitempty"`
 }
 
 func (s *state) isNew(order wire.Order) bool { return order.Number > s.LastOrder }
@@ -90,16 +89,16 @@ func (s *state) booted(params wire.Params) {
 // firstImageRestarts lets a node with nothing to go back to survive a power cut or two.
 const firstImageRestarts = 3
 
-// judgeTrial decides what follows a trial that ended in a restart. Heard is
-// whether init, on the old kernel, has reached the bastion.
-func (s *state) judgeTrial(d diagnosis, heard bool) {
+// judgeTrial decides what follows a trial that ended in a restart. Daemon is when
+// that started, or zero if init, on the old kernel, cannot reach it either.
+func (s *state) judgeTrial(d diagnosis, daemon time.Time) {
 	if !s.TrialEnded {
 		return
 	}
 	s.TrialStarted, s.TrialEnded = false, false
 	switch s.Restarts++; {
-	case s.Good.Number != 0 && d.Unheard && !heard && s.Postponed != s.Trial.Number:
-		// It is the bastion that is away. The order is new again when that returns.
+	case s.Good.Number != 0 && !d.Unheard.IsZero() && (daemon.IsZero() || daemon.After(d.Unheard)) && s.Postponed != s.Trial.Number:
+		// It is the bastion that was away, so the order is new again.
 		s.Postponed, s.LastOrder = s.Trial.Number, s.Trial.Number-1
 		s.endTrial()
 	case s.ByKexec && !s.KexecFailed:
@@ -114,7 +113,8 @@ func (s *state) judgeTrial(d diagnosis, heard bool) {
 
 // mayKexec reports whether an order's kernel may follow the running one directly.
 func (s *state) mayKexec(order wire.Order) bool {
-	return order != s.Trial || !order.NoKexec && !s.KexecFailed
+	failed := order == s.Trial && s.KexecFailed || order == s.Good && s.NeededFirmware
+	return !order.NoKexec && !failed
 }
 
 // next returns what to start, if anything.

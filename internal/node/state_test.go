@@ -2,6 +2,7 @@ package node
 
 import (
 	"testing"
+	"time"
 
 	"bastionctl/images"
 	"bastionctl/internal/wire"
@@ -11,12 +12,12 @@ var v1, v2 = wire.Order{Number: 1, Image: images.Hash{1}, ImageName: "v1"}, wire
 
 // boot does to the state what init does, after a pass through the firmware.
 func (s *state) boot(trial int) wire.Order {
-	return s.bootWith(wire.Params{Trial: trial, From: wire.FromDisk}, diagnosis{Reason: "it broke"}, true)
+	return s.bootWith(wire.Params{Trial: trial, From: wire.FromDisk}, diagnosis{Reason: "it broke"}, time.Unix(1, 0))
 }
 
-func (s *state) bootWith(params wire.Params, d diagnosis, heard bool) wire.Order {
+func (s *state) bootWith(params wire.Params, d diagnosis, daemon time.Time) wire.Order {
 	s.booted(params)
-	s.judgeTrial(d, heard)
+	s.judgeTrial(d, daemon)
 	s.start()
 	return s.Running
 }
@@ -25,7 +26,7 @@ func (s *state) bootWith(params wire.Params, d diagnosis, heard bool) wire.Order
 func (s *state) kexec(order wire.Order, arrives bool) {
 	s.stage(order)
 	if s.TrialStarted, s.ByKexec = true, true; arrives {
-		s.bootWith(wire.Params{Trial: order.Number, From: wire.FromKexec}, diagnosis{}, true)
+		s.bootWith(wire.Params{Trial: order.Number, From: wire.FromKexec}, diagnosis{}, time.Unix(1, 0))
 	}
 }
 
@@ -68,7 +69,9 @@ func TestAFailureAfterKexecIsNotYetTheImages(t *testing.T) {
 
 func TestAnAbsentBastionExcusesAnImageOnce(t *testing.T) {
 	s := working()
-	unheard := func() wire.Order { return s.bootWith(wire.Params{}, diagnosis{Unheard: true}, false) }
+	unheard := func() wire.Order {
+		return s.bootWith(wire.Params{}, diagnosis{Unheard: time.Unix(1, 0)}, time.Unix(2, 0))
+	}
 	if s.kexec(v2, true); unheard() != v1 || s.Failure.Order != 0 || !s.isNew(v2) {
 		t.Errorf("%+v", s)
 	}

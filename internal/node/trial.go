@@ -30,9 +30,9 @@ const guardDelay = 30 * time.Second
 // diagnosis is how the trial that is under way stands.
 type diagnosis struct {
 	Order   int           `json:"order"`
-	Since   time.Duration `json:"since"`   // the uptime from which its time counts
-	Reason  string        `json:"reason"`  // for its failure, if the node restarted now
-	Unheard bool          `json:"unheard"` // nothing on the network has answered
+	Since   time.Duration `json:"since"`            // the uptime from which its time counts
+	Reason  string        `json:"reason"`           // for its failure, if the node restarted now
+	Unheard time.Time     `json:"unheard,omitzero"` // since when nothing on the network has answered
 }
 
 func readDiagnosis(order wire.Order) (d diagnosis) {
@@ -86,7 +86,9 @@ func (a *agent) judge(ctx context.Context, problems error) (restarting bool, err
 		d.Since = uptime()
 		return false, d.save()
 	}
-	d.Reason, d.Unheard = verdict, unheard
+	if d.Reason = verdict; unheard {
+		d.Unheard = time.Now().Add(-limit)
+	}
 	return true, errors.Join(d.save(), restart(ctx, "reboot"))
 }
 
@@ -94,12 +96,11 @@ func (a *agent) judge(ctx context.Context, problems error) (restarting bool, err
 // of the image, from a node that has no network.
 func (a *agent) lookAround(ctx context.Context) (absent, unheard bool) {
 	const nfsPort = 2049
-	bastion := a.state.Params.Bastion
-	if a.wanted.Revision != 0 {
-		return slices.ContainsFunc(a.settings.Mounts, isUnmounted) && !answers(ctx, bastion, nfsPort), false
+	daemon, files := answers(ctx, a.state.Params.Bastion, wire.Port), answers(ctx, a.state.Params.Bastion, nfsPort)
+	if !daemon && !files {
+		return false, true
 	}
-	absent = !answers(ctx, bastion, wire.Port) && answers(ctx, bastion, nfsPort)
-	return absent, !absent
+	return !daemon && a.wanted.Revision == 0 || !files && slices.ContainsFunc(a.settings.Mounts, isUnmounted), false
 }
 
 func isUnmounted(m nfs.Mount) bool {

@@ -69,7 +69,10 @@ type Wanted struct {
 	Hold    bool  `json:"hold"`           // it is not yet the node's turn, even if it is starting anyway
 	Netboot bool  `json:"netboot"`        // the network will serve the order's kernel, once
 
+	Started time.Time `json:"started"` // when the daemon did
+
 	Source Host                `json:"source,omitzero"` // the peer to fetch from, with the key that it enrolled with
+	Pause  bool                `json:"pause"`           // take nothing for a moment
 	Serves []ed25519.PublicKey `json:"serves"`          // the peers that may fetch from it
 
 	Settings Settings `json:"settings"`
@@ -116,6 +119,7 @@ type Report struct {
 
 	Running     Order    `json:"running,omitzero"`
 	Proven      bool     `json:"proven"`            // Running has passed its trial
+	Good        int      `json:"good"`              // the last order that passed
 	Previous    Order    `json:"previous,omitzero"` // the last that ran another image
 	KexecFailed bool     `json:"kexec_failed"`      // Running failed after kexec, and then got a boot through the firmware
 	Netboot     int      `json:"netboot"`           // the order whose kernel the network is to serve next

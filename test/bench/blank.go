@@ -11,8 +11,8 @@ import (
 	"bastionctl/test/lab/rig"
 )
 
-// blank is the stock image sent to blank nodes. One copy is what nginx and curl
-// need to bring it to one node as a `zstd -3` tarball, unpacked and synced.
+// blank is the stock image sent to blank nodes. One copy is its compressed size
+// over the rate that curl gets from nginx. The peers send a `zstd -3` tarball.
 type blank struct {
 	rig.Script
 	took            map[string]float64 // by node, from the order until the image is verified and synced
@@ -31,7 +31,7 @@ func install(s rig.Script, before func()) *blank {
 	}
 	before()
 	s.Do(s.Admin, "sync")
-	b := &blank{Script: s, took: map[string]float64{}, bytes: number(s, s.Admin, "stat -c %s /var/www/html/stock.zst") / 1e6}
+	b := &blank{Script: s, took: map[string]float64{}, bytes: float64(rig.Query[api.ImageDetail](s, "image show stock").Compressed) / 1e6}
 	idle := idleTime(s)
 	reimage := s.Begin(s.Admin, "bastionctl reimage all --image stock --yes")
 	started := time.Now()
@@ -48,7 +48,7 @@ func install(s rig.Script, before func()) *blank {
 			b.took[event.Node] = event.Time.Sub(ordered).Seconds()
 		}
 	}
-	b.copyTime = b.onNodes(s.Nodes[:1], curl)
+	b.copyTime = b.bytes * 1e6 / number(s, s.Nodes[0].Root(), "curl -s --max-time 10 -o /dev/null -w '%{speed_download}' http://bastion/stock.zst; true")
 	return b
 }
 

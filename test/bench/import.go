@@ -19,8 +19,8 @@ func benchImport(s rig.Script) (results []result) {
 	host := s.Host()
 	s.Must(s.ShareImage(s.Ctx, "stock", nil))
 	s.Do(host, "cd "+s.Share("")+"; gzip -k stock.tar; zstd -q stock.tar; xz -k -1 -T0 stock.tar; chmod 644 stock.*")
-	race := func(name, file string) float64 {
-		times := medians(3, func() float64 {
+	race := func(name, file string, rounds int) float64 {
+		times := medians(rounds, func() float64 {
 			defer s.Do(s.Admin, "bastionctl image remove timed --yes; sync")
 			return timed(s, s.Admin, "bastionctl image import /mnt/"+file+" --name timed")()
 		}, func() float64 {
@@ -32,12 +32,12 @@ func benchImport(s rig.Script) (results []result) {
 		return times[0]
 	}
 	for _, file := range []string{"stock.tar", "stock.tar.zst", "stock.tar.gz", "stock.tar.xz"} {
-		race(file, file)
+		race(file, file, 3)
 	}
 	var perGB []float64
 	for _, gigabytes := range []int{1, 2, 4} {
 		grown(s, "grown", gigabytes)
-		perGB = append(perGB, race(fmt.Sprint(gigabytes, " GB"), "grown.tar")/float64(gigabytes))
+		perGB = append(perGB, race(fmt.Sprint(gigabytes, " GB"), "grown.tar", 1)/float64(gigabytes))
 	}
 	s.Do(s.Outside, "ssh demo@bastion tmux new -d sleep 1h")
 	s.Do(s.Admin, "bastionctl image import /mnt/grown.tar --name grown; bastionctl reimage gpu01 --image grown --when-idle --yes --timeout 1s; true")

@@ -25,11 +25,11 @@ var cases = []struct {
 	run  func(rig.Script) []result
 }{
 	{"ssh", rig.Options{Light: 1}, benchSSH},
-	{"reimage/blank/8", rig.Options{Light: 8, Megabits: 80}, benchEight},
-	{"reimage/blank/32", rig.Options{Light: 32, Megabits: 16}, benchThirtyTwo},
-	{"reimage/blank/loss", rig.Options{Light: 8, Megabits: 80}, benchLoss},
-	{"reimage/blank/racks", rig.Options{Light: 8, Megabits: 80, Far: []string{"gpu05", "gpu06", "gpu07", "gpu08"}}, benchSwitches},
-	{"reimage/blank/mixed", rig.Options{Light: 8, Megabits: 80, Far: []string{"gpu02", "gpu04", "gpu06", "gpu08"}}, benchSwitches},
+	{"reimage/blank/8", rig.Options{Light: 8, Megabits: 50}, benchEight},
+	{"reimage/blank/32", rig.Options{Light: 32, Megabits: 14}, benchThirtyTwo},
+	{"reimage/blank/loss", rig.Options{Light: 8, Megabits: 50}, benchLoss},
+	{"reimage/blank/racks", rig.Options{Light: 8, Megabits: 50, Far: []string{"gpu05", "gpu06", "gpu07", "gpu08"}}, benchSwitches},
+	{"reimage/blank/mixed", rig.Options{Light: 8, Megabits: 50, Far: []string{"gpu02", "gpu04", "gpu06", "gpu08"}}, benchSwitches},
 	{"reimage/update", rig.Options{Light: 1}, benchUpdate},
 	{"reimage/import", rig.Options{Light: 1}, benchImport},
 	{"reimage/outage", rig.Options{VMs: 1}, benchOutage},

@@ -13,7 +13,6 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"bastionctl/images/kmod"
 	"bastionctl/internal/node"
 	"bastionctl/internal/node/disk"
 	"bastionctl/internal/wire"
@@ -137,15 +136,6 @@ func (m *machine) Claim(ctx context.Context, order wire.Order) (err error) {
 
 // Identity implements node.Hardware.
 func (m *machine) Identity() disk.Identity { return m.disk.Identity }
-
-// Devices implements node.Hardware.
-func (m *machine) Devices() []kmod.Device {
-	devices := kmod.DevicesOf("disk", "/sys/block/"+m.disk.Name)
-	if iface, err := node.Interface(m.params.MAC); err == nil {
-		return append(devices, kmod.DevicesOf("network card", "/sys/class/net/"+iface.Name)...)
-	}
-	return nil // half a list would replace the whole one that the bastion has
-}
 
 // unmount undoes a boot that got part of the way. What was not mounted needs nothing.
 func (m *machine) unmount() {

@@ -98,7 +98,10 @@ func switchRoot() error {
 		return fmt.Errorf("switching to the image: %w", err)
 	}
 	for _, volume := range node.Volumes {
-		err = errors.Join(err, volume.Make(), mount(volume.Dir, volume.MountPoint, "", unix.MS_BIND, ""))
+		// A link is the admin's own choice of a place, and may lead to a share that is not there yet.
+		if _, notLink := os.Readlink(volume.MountPoint); notLink != nil {
+			err = errors.Join(err, volume.Make(), mount(volume.Dir, volume.MountPoint, "", unix.MS_BIND, ""))
+		}
 	}
 	return err
 }

@@ -18,7 +18,6 @@ import (
 	"github.com/insomniacslk/dhcp/dhcpv4"
 	"github.com/insomniacslk/dhcp/dhcpv4/nclient4"
 
-	"bastionctl/images/kmod"
 	"bastionctl/internal/node"
 	"bastionctl/internal/node/disk"
 	"bastionctl/internal/run"
@@ -105,15 +104,6 @@ func netboot(ctx context.Context) (params wire.Params, err error) {
 // directory is a disk that the lab has mounted already.
 type directory struct{}
 
-func (directory) Identity() disk.Identity { return disk.Identity{Serial: "directory"} }
-
-// Devices gives it a network card that no small image can drive, if the lab says so.
-func (directory) Devices() (devices []kmod.Device) {
-	if module, err := os.ReadFile(node.Dir + "/card"); err == nil {
-		devices = append(devices, kmod.Device{Role: "network card", Modalias: "pci:v00008086d000010D3", Module: string(module)})
-	}
-	return devices
-}
-
+func (directory) Identity() disk.Identity                 { return disk.Identity{Serial: "directory"} }
 func (directory) Mount(context.Context) error             { return nil }
 func (directory) Claim(context.Context, wire.Order) error { return nil }

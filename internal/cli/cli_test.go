@@ -43,7 +43,7 @@ func TestOnlyReadyOnTheOrderedImageIsSuccess(t *testing.T) {
 		{api.Node{Name: "gpu01", State: "ready", Order: api.Order{Number: 3}}, false, true},
 		{api.Node{Name: "gpu02", State: "ready", Order: api.Order{Number: 2}}, false, true},
 	} {
-		if _, _, pending, err := follow(ordered, []api.Node{c.now}); pending != c.pending || (err != nil) != c.failed {
+		if _, _, pending, err := follow(ordered, []api.Node{c.now}, map[string]bool{}); pending != c.pending || (err != nil) != c.failed {
 			t.Errorf("%+v: pending %v, %v", c.now, pending, err)
 		}
 	}

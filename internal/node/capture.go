@@ -32,6 +32,7 @@ var traces = []string{
 	"/var/log/*.*", "/var/log/*/*.*", "/var/log/journal/*", "/var/log/?tmp", "/var/log/lastlog", "/var/log/faillog", "/var/log/syslog",
 	"/var/lib/systemd/random-seed", "/var/lib/systemd/credential.secret", "/var/lib/systemd/timers", "/var/lib/systemd/linger",
 	"/var/lib/systemd/coredump", "/var/lib/systemd/pstore", "/var/lib/systemd/timesync", "/var/lib/nfs/sm/*", "/var/lib/sudo/lectured/*",
+	"/etc/docker/key.json", "/etc/cni/net.d/cni.lock", "/var/lib/cni",
 	"/var/backups/*", "/var/cache/apt/*.bin", "/var/cache/apt/archives/*.deb", "/var/lib/apt/lists/*",
 }
 
@@ -95,7 +96,8 @@ func Changes(ctx context.Context) (diff.Result, error) {
 	if err := errors.Join(imageErr, rootErr); err != nil {
 		return diff.Result{}, err
 	}
-	return compare(ctx, diff.Image(image), diff.Directory(root), notOfTheImage())
+	const journal = "/var/log/journal" // to which systemd gives an ACL at every boot
+	return compare(ctx, diff.Image(image), diff.Directory(root), append(notOfTheImage(), journal))
 }
 
 // bareRoot shows the root with nothing mounted on it, and without the cluster's

@@ -32,7 +32,7 @@ var cases = []struct {
 	{"reimage/blank/mixed", rig.Options{Light: 8, Megabits: 50, Far: []string{"gpu02", "gpu04", "gpu06", "gpu08"}}, benchSwitches},
 	{"reimage/update", rig.Options{Light: 1}, benchUpdate},
 	{"reimage/import", rig.Options{Light: 1}, benchImport},
-	{"reimage/outage", rig.Options{VMs: 1}, benchOutage},
+	{"reimage/outage", rig.Options{VMs: 1, NoNFS: true}, benchOutage},
 }
 
 // result compares two costs. Its ratio is how many times less ours is.

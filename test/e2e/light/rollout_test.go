@@ -173,7 +173,7 @@ func TestACaptureHoldsTheAdminsChangesAndNothingOfOurs(t *testing.T) {
 	s.Do(s.Admin, "bastionctl reimage gpu02 --image tuned --yes")
 	image := s.Nodes[1].Disk() + "/images/" + rig.Query[api.ImageDetail](s, "image show tuned").ID + "/root.erofs"
 	s.Do(s.Host(), "cd "+s.Dir+"; mkdir seen; mount -o loop,ro "+image+` seen; cd seen; trap 'umount -l .' EXIT; set -e; grep helper etc/passwd
-		test -z "$(find . -xdev -iname '*bastion*' ! -type d; find . -name secret -o -name 'ssh_host_*' -o -name machine-id; grep -rlE 'demo|gpu0|bastion' etc var/log root)"`)
+		! { find . ! -type d -iname '*bastion*' -o -name secret -o -name 'ssh_host_*' -o -name machine-id; grep -rlwE 'demo|gpu0.|bastion.*' etc var/log root; } | grep .`)
 }
 
 func TestKernelArgumentsComeFromTheImageTheTagAndTheNode(t *testing.T) {

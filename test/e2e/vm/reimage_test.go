@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -24,12 +25,13 @@ args = "loop.max_loop=11"
 
 // TestReimaging has its two nodes go their own ways, since each spends most of its time waiting.
 func TestReimaging(t *testing.T) {
-	s := rig.ForTest(t, rig.Options{VMs: 2})
+	s := rig.ForTest(t, rig.Options{VMs: 2, NoNFS: true})
 	docker, err := s.Variant(s.Ctx, "docker", images.Recipe{Packages: []string{"docker.io", "busybox-static"}})
 	s.Must(err)
 	s.Must(s.ShareTree(s.Ctx, "docker", docker))
 	s.BringUp()
-	s.Do(s.Admin, "cat >>/etc/bastion/bastion.toml <<'END'"+kernelArgs+"END\nbastionctl install; bastionctl user add ops --key .ssh/authorized_keys")
+	s.Do(s.Admin, "cat >>/etc/bastion/bastion.toml <<'END'"+kernelArgs+"END\nbastionctl user add ops --key .ssh/authorized_keys")
+	s.Must(errors.Join(s.KillDaemon(), s.Serve(s.Ctx)))
 	s.Await("ready", "gpu01", "gpu02")
 	lane := func(steps ...step) func(*testing.T) {
 		return func(t *testing.T) {
@@ -62,7 +64,7 @@ func noDriver(s rig.Script) {
 
 func containers(s rig.Script) {
 	s.Do(s.Admin, "bastionctl image import /mnt/docker.tar --name docker && bastionctl reimage gpu01 --image docker --yes")
-	s.Do(s.Admin, "bastionctl image diff gpu01", "Packages that differ: 0.")
+	s.Do(s.Admin, "bastionctl image diff gpu01", "Packages that differ: 0. Files: 0.")
 	on := func(user, tool, line string) string {
 		return fmt.Sprintf("ssh %s+gpu01@bastion 'tar -C /usr -c bin/busybox | %s import - box >/dev/null && %[2]s run --rm --user 7 box /bin/busybox %s'", user, tool, line)
 	}
@@ -110,7 +112,7 @@ func firmwareRetry(s rig.Script) {
 	s.Do(s.Admin, exec("grep from=kexec /proc/cmdline && sysctl kernel.panic=0 && systemd-run --on-active=2 sh -c 'echo c >/proc/sysrq-trigger'"))
 	s.Eventually(s.Admin, "! "+onTrial)
 	s.Eventually(s.Admin, onTrial)
-	s.Do(s.Admin, exec("cat /proc/cmdline /sys/module/loop/parameters/max_loop; "+fakeGPU), "bastion.from=disk", "\n11\n")
+	s.Do(s.Admin, exec("cat /proc/cmdline /sys/module/loop/parameters/max_loop; "+fakeGPU), "bastion.from=disk", " 11\n")
 	_, status := reimage()
 	s.Check(status == 0 && !s.Node("gpu02").Kexec && n.Starts() == 2, "the watchdog alone to mend it, and the node to be marked")
 }

@@ -33,6 +33,7 @@ func TestCluster(t *testing.T) {
 		{"root on a node is not root on the bastion", rootIsSquashed},
 		{"nodes differ in identity", identities},
 		{"logins under systemd", logins},
+		{"Podman works with a home on NFS", podman},
 		{"a runaway job spares sshd and the agent", runaway},
 		{"an upgrade drops no session", upgrade},
 		{"a node starts from disk with the daemon away", daemonAway},
@@ -69,6 +70,10 @@ func identities(s rig.Script) {
 	lines := strings.Fields(s.Do(s.Outside, "for n in gpu01 gpu02; do ssh demo+$n@bastion 'cat /etc/machine-id; ssh-keyscan -t ed25519 localhost 2>&- | cut -d\" \" -f3'; done"))
 	s.Check(len(lines) == 4 && lines[0] != lines[2] && lines[1] != lines[3], "two machine ids and two host keys")
 	s.Do(s.Outside, "ssh demo+gpu01@bastion 'ping -c1 gpu02 && systemctl is-system-running --wait'")
+}
+
+func podman(s rig.Script) {
+	s.Do(s.Outside, `ssh demo+gpu02@bastion 'tar -ch /bin/id $(ldd /bin/id | grep -o "/[^ ]*") | podman import - box && podman run --rm --user 7 box /bin/id'`, "uid=7")
 }
 
 func daemonAway(s rig.Script) {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"os"
@@ -30,6 +31,7 @@ type Options struct {
 	Dir        string // for disks and logs, removed at Close; by default a temporary one
 	VMs, Light int
 	BastionVM  bool // implied by VM nodes, which need a real NFS server
+	NoNFS      bool // unless they get their homes from QEMU, which is much faster
 	Out        io.Writer
 
 	Megabits int      // the speed of every port of a machine in namespaces, each way; 0 for no limit
@@ -55,7 +57,7 @@ type Lab struct {
 
 // Start builds the binary and the cache if need be, and switches the lab on.
 func Start(ctx context.Context, options Options) (*Lab, error) {
-	options.BastionVM = options.BastionVM || options.VMs > 0
+	options.BastionVM = options.BastionVM || options.VMs > 0 && !options.NoNFS
 	l := &Lab{Options: options}
 	if l.Dir == "" {
 		var err error
@@ -176,8 +178,15 @@ func (l *Lab) Stranger(name, mac string) (Shell, error) {
 
 // ShareImage puts the stock image in the share as NAME.tar, with some files replaced.
 func (l *Lab) ShareImage(ctx context.Context, name string, files map[string][]byte) error {
+	return errors.Join(run.Quietly(ctx, "cp", l.cache.path("debian.tar"), l.Share(name+".tar")), l.amend(ctx, name, files))
+}
+
+func (l *Lab) amend(ctx context.Context, name string, files map[string][]byte) (err error) {
 	archive, changes := l.Share(name+".tar"), l.path(name+".changes")
-	err := run.Quietly(ctx, "cp", l.cache.path("debian.tar"), archive)
+	if l.NoNFS {
+		files = maps.Collect(maps.All(files))
+		files["usr/sbin/mount.nfs"] = []byte(script("mount.9p"))
+	}
 	for file, content := range files {
 		path := filepath.Join(changes, file)
 		err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, content, 0o755),

@@ -69,6 +69,9 @@ func (n *Node) vm() ([]string, error) {
 			"-drive", "if=pflash,format=raw,file="+variables,
 		)
 	}
+	if n.lab.NoNFS {
+		network = append(network, "-virtfs", "local,mount_tag=homes,security_model=passthrough,path="+n.lab.path("homes"))
+	}
 	return qemu(1, firmware, network, drive("disk", n.Disk(), "raw", "bootindex=2,serial="+n.Serial())), err
 }
 

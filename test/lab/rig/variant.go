@@ -71,5 +71,5 @@ func (l *Lab) ShareTree(ctx context.Context, name, root string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(images.Pack(ctx, root, archive), archive.Close())
+	return errors.Join(images.Pack(ctx, root, archive), archive.Close(), l.amend(ctx, name, nil))
 }

@@ -10,9 +10,11 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
+// A changed file takes the others of its piece along, and small pieces compress less well.
 const (
 	largeFile     = 128 << 10 // shares a piece with no other file
-	filesPerPiece = 16        // of smaller files, on average
+	filesPerPiece = 8         // of smaller files, on average,
+	bytesPerPiece = 256 << 10 // or fewer if they add up to this
 )
 
 // workers is how many pieces are hashed and compressed at once.
@@ -41,7 +43,8 @@ func (c *cutter) file(name string, size int64, write func() error) error {
 		c.cut()
 	}
 	err := write()
-	if size >= largeFile || crc32.ChecksumIEEE([]byte(name))%filesPerPiece == 0 {
+	dice := int64(crc32.ChecksumIEEE([]byte(name)))
+	if size >= largeFile || dice%filesPerPiece == 0 || dice>>8%bytesPerPiece < size {
 		c.cut()
 	}
 	return err

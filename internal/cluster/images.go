@@ -94,7 +94,7 @@ func (c *Cluster) Uses(name string) []string {
 func (c *Cluster) uses(name string) (uses []string) {
 	nodes := map[string][]string{}
 	for _, n := range c.nodes {
-		use := ""
+		var use string
 		switch {
 		case n.Good.ImageName == name || n.report.Running.ImageName == name:
 			use = "run by "

@@ -204,9 +204,10 @@ func TestSpreadNamesTheNodesThatLag(t *testing.T) {
 func TestAStoreWithoutHomesOpens(t *testing.T) {
 	r := newRunning(t)
 	r.must(r.store.db.Update(func(tx *bbolt.Tx) error { return tx.DeleteBucket([]byte(homeBucket)) }))
-	_, err := r.NoteUID(1500)
+	err := r.NoteUID(1500)
 	r.restart()
-	if highest, _ := r.NoteUID(1000); err != nil || highest != 1500 || len(r.Nodes()) != 2 {
+	r.must(r.NoteUID(1000))
+	if highest := r.LastUID(); err != nil || highest != 1500 || len(r.Nodes()) != 2 {
 		t.Errorf("got uid %d, %v, and %v", highest, err, r.Nodes())
 	}
 }

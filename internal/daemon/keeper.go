@@ -102,8 +102,7 @@ func (k *keeper) sync(ctx context.Context) *snapshot {
 	if next.directory, next.accountsErr = accounts.Load(ctx); next.accountsErr != nil {
 		next.directory = old.directory // a directory that is away has not lost its users
 	} else {
-		_, err = k.cluster.NoteUID(next.directory.HighestUID())
-		err = errors.Join(err, k.guardSSH(ctx, next.directory), k.export(ctx, next.directory), k.makeHomes(next.directory))
+		err = errors.Join(k.cluster.NoteUID(next.directory.HighestUID()), k.guardSSH(ctx, next.directory), k.export(ctx, next.directory), k.makeHomes(next.directory))
 		k.cluster.Share(k.settings(next.directory))
 	}
 	if err = errors.Join(next.accountsErr, err, k.keepNetwork(ctx)); err != nil {

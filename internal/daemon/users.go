@@ -50,10 +50,8 @@ func (d *daemon) changeAccounts(ctx context.Context, event string, change func(c
 func (d *daemon) addUser(ctx context.Context, request api.NewUser) (api.User, error) {
 	var user accounts.User
 	err := d.changeAccounts(ctx, request.Name+" may log in", func(ctx context.Context) error {
-		lastUID, err := d.cluster.NoteUID(0)
-		if err == nil {
-			user, err = accounts.Add(ctx, request.Name, request.KeyFile, d.cfg.Storage.Homes, lastUID)
-		}
+		var err error
+		user, err = accounts.Add(ctx, request.Name, request.KeyFile, d.cfg.Storage.Homes, d.cluster.LastUID())
 		return err
 	})
 	if err != nil {

@@ -87,3 +87,14 @@ func TestOnlyThePinnedKeyIsTheBastion(t *testing.T) {
 		t.Error("the node accepted another server")
 	}
 }
+
+func TestABackgroundFetchTakesHalfTheSlowerLink(t *testing.T) {
+	for _, c := range []struct {
+		pace       Pace
+		link, want int
+	}{{Pace{}, 0, 500}, {Pace{Bastion: 25000}, 1000, 500}, {Pace{Bastion: 100}, 1000, 50}, {Pace{Bastion: 10000}, 0, 5000}, {Pace{Fixed: 900, Bastion: 100}, 100, 900}} {
+		if got := c.pace.Rate(c.link) * 8 / 1e6; got != int64(c.want) {
+			t.Errorf("%+v: got %d Mbit/s", c, got)
+		}
+	}
+}

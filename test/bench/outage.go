@@ -19,17 +19,20 @@ func benchOutage(s rig.Script) (results []result) {
 	s.Must(err)
 	s.Do(inside, "ip address add 10.20.0.99/22 dev eth0")
 	s.Must(s.ShareImage(s.Ctx, "v2", map[string][]byte{"etc/image-version": []byte("v2\n")}))
-	grown(s, "large", 4)
+	grown(s, "large", 3)
 	s.Do(s.Admin, "bastionctl image import /mnt/v2.tar --name stock && bastionctl image import /mnt/large.tar --name large")
-	for _, image := range []string{"stock", "large"} {
-		times := medians(3, func() float64 {
-			return outage(s, inside, s.Node("gpu01").IP.String(), s.Begin(s.Admin, "bastionctl reimage gpu01 --yes --image "+image))
+	for _, image := range []struct {
+		name   string
+		rounds int // an emulated node takes minutes to check a large one
+	}{{"stock", 3}, {"large", 1}} {
+		times := medians(image.rounds, func() float64 {
+			return outage(s, inside, s.Node("gpu01").IP.String(), s.Begin(s.Admin, "bastionctl reimage gpu01 --yes --image "+image.name))
 		}, func() float64 {
 			s.Do(s.Outside, plain+" 'sudo kexec -sl /vmlinuz --initrd /boot/initrd.img-* --reuse-cmdline'")
 			defer s.Eventually(s.Outside, plain+" systemctl is-system-running")
 			return outage(s, s.Outside, rig.PlainIP, s.Begin(s.Outside, plain+" sudo systemd-run --on-active=3 --timer-property=AccuracySec=1 systemctl start kexec.target"))
 		})
-		results = append(results, compare(fmt.Sprintf("outage with the %s image, beside a bare kexec", image), "s", times[0], times[1], 1/1.2))
+		results = append(results, compare(fmt.Sprintf("outage with the %s image, beside a bare kexec", image.name), "s", times[0], times[1], 1/1.2))
 	}
 	return results
 }

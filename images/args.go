@@ -19,7 +19,7 @@ func readArgs(root fs.FS) (string, error) {
 		return "", nil
 	}
 	var args string
-	for line := range strings.Lines(strings.TrimPrefix(string(text), "\ufeff")) {
+	for line := range strings.FieldsFuncSeq(strings.TrimPrefix(string(text), "\ufeff"), func(r rune) bool { return r == '\n' || r == '\r' }) {
 		if line, _, _ = strings.Cut(line, "#"); len(args) <= cmdline.MaxLength {
 			args = cmdline.Join(args, line)
 		}

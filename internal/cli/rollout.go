@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -105,7 +106,7 @@ func follow(ordered, all []api.Node, finished map[string]bool) (nodes []api.Node
 			failure = "the node was removed"
 		} else if nodes = append(nodes, n); n.Order.Number != order.Order.Number {
 			failure = "a newer order replaced this one"
-		} else if failure != "" && n.Image != "" {
+		} else if failure != "" && n.Image != "" && !strings.HasSuffix(failure, " back to "+n.Image) {
 			failure += " (its image is " + n.Image + ")"
 		}
 		if failure != "" {

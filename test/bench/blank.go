@@ -113,7 +113,9 @@ func (b *blank) results(copies float64) []result {
 
 func benchEight(s rig.Script) []result {
 	b := install(s, func() {})
-	return append(b.results(1.15), compare("8 blank nodes, beside nginx", "s", b.last(), b.onNodes(s.Nodes, curl), 8/1.15))
+	results := b.results(1.15)
+	fmt.Fprintln(os.Stderr, "Waiting for nginx to send 8 copies.")
+	return append(results, compare("8 blank nodes, beside nginx", "s", b.last(), b.onNodes(s.Nodes, curl), 8/1.15))
 }
 
 // benchThirtyTwo leaves out nginx, which would take an hour.

@@ -99,8 +99,8 @@ func firmwareRetry(s rig.Script) {
 	n := s.Nodes[1]
 	n.Unplug()
 	n.SetNetboot(false)
-	n.Plug()
 	s.Await("down", "gpu02")
+	n.Plug()
 	s.Await("ready", "gpu02")
 	exec := func(line string) string { return "bastionctl exec gpu02 -- \"$(cat <<'END'\n" + line + "\nEND\n)\"" }
 	s.Do(s.Admin, exec(fakeGPU+"; modprobe nouveau"))
@@ -128,6 +128,7 @@ func secureBoot(s rig.Script) {
 	n := s.Nodes[1]
 	n.Unplug()
 	s.Must(n.EnableSecureBoot())
+	s.Await("down", "gpu02")
 	n.Plug()
 	kernel, content, err := s.StockKernel()
 	s.Must(err)

@@ -19,6 +19,7 @@ const (
 	agentUnit   = "bastion-agent.service"
 	agentWanted = unitDir + "/multi-user.target.wants/" + agentUnit
 	userLimits  = unitDir + "/user.slice.d/00-bastion.conf"
+	keepUsers   = "/etc/systemd/logind.conf.d/00-bastion.conf"
 	kexecHook   = "/usr/lib/systemd/system-shutdown/bastion-unload-gpus"
 )
 
@@ -36,6 +37,8 @@ func InstallAgent(binary []byte) error {
 		durable.WriteFile(AgentBinary, binary, 0o755),
 		os.MkdirAll(wants, 0o755),
 		limitUsers(),
+		// Podman runs a user's containers under their own systemd, which would end with their last login.
+		durable.WriteFile(keepUsers, []byte("# Written by bastionctl.\n[Login]\nUserStopDelaySec=infinity\n"), 0o644),
 		renameio.Symlink("../"+agentUnit, agentWanted),
 	)
 	for _, name := range networkUnits {
@@ -52,7 +55,7 @@ func InstallKexecHook() error {
 
 // NodeFiles returns the paths of all that this package writes on a node.
 func NodeFiles() []string {
-	paths := []string{AgentBinary, agentWanted, userLimits, kexecHook}
+	paths := []string{AgentBinary, agentWanted, userLimits, keepUsers, kexecHook}
 	for _, name := range append([]string{agentUnit}, networkUnits...) {
 		paths = append(paths, filepath.Join(unitDir, name))
 	}

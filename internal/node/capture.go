@@ -40,7 +40,7 @@ var traces = []string{
 // that init and the agent write are listed by the code that writes them.
 func notOfTheImage() []string {
 	d := &data{key: make([]byte, 64)}
-	patterns := slices.Concat(traces, systemd.NodeFiles(), accounts.OwnFiles(), []string{Dir, sshdDropInPath, podmanSettings})
+	patterns := slices.Concat(traces, systemd.NodeFiles(), accounts.OwnFiles(), []string{Dir, sshdDropInPath})
 	for _, files := range []map[string]string{d.identityFiles(), d.nameFiles(), d.trustFiles()} {
 		patterns = slices.AppendSeq(patterns, maps.Keys(files))
 	}

@@ -17,7 +17,7 @@ import (
 
 // attendants come with a login, and can outlast it. They are nobody's work.
 // The last two hold the namespaces of a user's Podman.
-var attendants = []string{"sshd", "sshd-session", "systemd", "(sd-pam)", "dbus-daemon", "catatonit", "podman pause"}
+var attendants = []string{"sshd", "sshd-session", "systemd", "(sd-pam)", "dbus-daemon", "gpg-agent", "dirmngr", "catatonit", "podman pause"}
 
 // process is what a status file in /proc says.
 type process struct {

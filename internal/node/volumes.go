@@ -46,24 +46,21 @@ func wipe() (err error) {
 }
 
 const (
-	podmanStorage  = "/etc/containers/storage.conf"
-	podmanSettings = "/etc/containers/containers.conf.d/00-bastion.conf"
-	writtenByUs    = "# Written by bastionctl.\n"
+	podmanStorage = "/etc/containers/storage.conf"
+	writtenByUs   = "# Written by bastionctl.\n"
 )
 
 // configureContainers leaves an image's own choice of storage alone.
 func configureContainers() error {
-	// Under the user's systemd, a container would end with their last login.
-	err := durable.WriteFile(podmanSettings, []byte(writtenByUs+"[engine]\ncgroup_manager = \"cgroupfs\"\n"), 0o644)
-	if !imageChoosesStorage() {
-		err = errors.Join(err, durable.WriteFile(podmanStorage, []byte(writtenByUs+`[storage]
+	if imageChoosesStorage() {
+		return nil
+	}
+	return durable.WriteFile(podmanStorage, []byte(writtenByUs+`[storage]
 driver = "overlay"
 runroot = "/run/containers/storage"
 graphroot = "/var/lib/containers/storage"
 rootless_storage_path = "/var/lib/containers/users/$UID"
-`), 0o644))
-	}
-	return err
+`), 0o644)
 }
 
 func imageChoosesStorage() bool {

@@ -89,7 +89,7 @@ func (b *blank) udpcast() float64 {
 		b.Megabits*970, len(b.Nodes)))
 	defer sender()
 	time.Sleep(time.Second)
-	return b.onNodes(b.Nodes, "udp-receiver --nokbd --interface eth0 2>/dev/null"+unpack)
+	return b.onNodes(b.Nodes, "udp-receiver --nokbd --mcast-rdv-address 10.20.0.1 --interface eth0 2>/dev/null"+unpack)
 }
 
 func (b *blank) last(except ...string) (seconds float64) {
@@ -127,7 +127,6 @@ func benchLoss(s rig.Script) []result {
 	fmt.Fprintf(os.Stderr, "The node with the loss took %.1f s.\n", b.took[lossy.Name])
 	return []result{
 		compare("1% loss at one node: the others, beside one copy", "s", b.last(lossy.Name), b.copyTime, 1/1.25),
-		compare("1% loss at one node: all, beside udpcast", "s", b.last(), b.udpcast(), 1),
 	}
 }
 

@@ -70,7 +70,7 @@ func containers(s rig.Script) {
 	}
 	s.Do(s.Outside, on("demo", "podman", "wget -qO- "+rig.OutsideIP+"; podman info -f {{.Store.GraphDriverName}}{{.Store.GraphRoot}}"),
 		"hello", "overlay/var/lib/containers/users/")
-	s.Do(s.Outside, "ssh demo+gpu01@bastion podman run -d --name job box /bin/busybox sleep 1h; sleep 15; ssh demo+gpu01@bastion 'podman ps; podman rm -ft0 job'", " Up ")
+	s.Do(s.Outside, "ssh demo+gpu01@bastion podman run -d --name job box /bin/busybox sleep 1h; sleep 25; ssh demo+gpu01@bastion 'podman ps; podman rm -ft0 job'", " Up ")
 	s.Eventually(s.Admin, "! bastionctl status | grep 'gpu01.*demo'")
 	s.Do(s.Outside, on("ops", "docker", "id; docker info -f {{.Driver}}"), "uid=7", "overlay2")
 	s.Exits(1, s.Outside, "ssh demo+gpu01@bastion docker ps", "permission denied")
@@ -87,7 +87,7 @@ func capture(s rig.Script) {
 func noNetwork(s rig.Script) {
 	s.Exits(1, s.Admin, "bastionctl node tag gpu01 blind; bastionctl reimage gpu01 --trial 100s --yes", "no link to the bastion", "went back to docker")
 	s.Await("ready", "gpu01")
-	s.Check(strings.Count(s.Nodes[0].Console(), "Module virtio_net is blacklisted") == 2, "one start by kexec and one from the network")
+	s.Check(strings.Count(s.Nodes[0].Console(), `msg="no network"`) == 2, "one start by kexec and one from the network")
 	s.Do(s.Admin, "bastionctl node logs gpu01", "Journal of the failed trial", "blacklisted", "Its last reimage with docker failed")
 	s.Do(s.Outside, "ssh demo+gpu01@bastion cat /etc/tuned")
 }

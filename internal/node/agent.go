@@ -173,7 +173,7 @@ func (a *agent) settleIn(afterTrial bool) {
 }
 
 func (a *agent) warn(err error) {
-	if err != nil {
+	if err != nil && !slices.Contains(a.warnings, err.Error()) {
 		a.warnings = append(a.warnings, err.Error())
 	}
 }

@@ -115,7 +115,7 @@ func benchEight(s rig.Script) []result {
 	b := install(s, func() {})
 	results := b.results(1.15)
 	fmt.Fprintln(os.Stderr, "Waiting for nginx to send 8 copies.")
-	return append(results, compare("8 blank nodes, beside nginx", "s", b.last(), b.onNodes(s.Nodes, curl), 8/1.15))
+	return append(results, compare("8 blank nodes, beside nginx", "s", b.last(), b.onNodes(s.Nodes, curl), 2))
 }
 
 // benchThirtyTwo leaves out nginx, which would take an hour.

@@ -75,6 +75,14 @@ func TestARolloutStopsWhenANodeLosesAGPU(t *testing.T) {
 	s.Do(s.Admin, "bastionctl reimage gpu02 --image large --fewer-gpus --yes")
 }
 
+func TestBlankNodesTakeTurnsToo(t *testing.T) {
+	s := newLab(t)
+	s.SetUp()
+	s.Do(s.Admin, "bastionctl reimage all --rolling --yes", "2 of 2 nodes ready")
+	s.Do(s.Admin, "bastionctl rollout watch", "2 of 2 nodes ready")
+	s.Exits(1, s.Admin, "bastionctl rollout cancel", "no open reimage")
+}
+
 func TestWhenIdleWaitsForATunnelAProcessAndGPUMemory(t *testing.T) {
 	s := newCluster(t)
 	n := s.Nodes[0]

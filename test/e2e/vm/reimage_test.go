@@ -26,7 +26,9 @@ args = "loop.max_loop=11"
 // TestReimaging has its two nodes go their own ways, since each spends most of its time waiting.
 func TestReimaging(t *testing.T) {
 	s := rig.ForTest(t, rig.Options{VMs: 2, NoNFS: true})
-	docker, err := s.Variant(s.Ctx, "docker", images.Recipe{Packages: []string{"docker.io", "busybox-static"}})
+	plan, err := rig.StockPlan("debian-docker")
+	s.Must(err)
+	docker, err := s.Variant(s.Ctx, "docker", plan[1], images.Recipe{Packages: []string{"busybox-static"}})
 	s.Must(err)
 	s.Must(s.ShareTree(s.Ctx, "docker", docker))
 	s.BringUp()

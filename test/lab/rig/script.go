@@ -29,7 +29,7 @@ type Script struct {
 }
 
 // Patience bounds every command and wait. Emulated machines on a busy host are slow.
-const Patience = 12 * time.Minute
+const Patience = 20 * time.Minute
 
 // With plays a script in a lab of its own, for programs that are not tests.
 func With(ctx context.Context, options Options, play func(Script)) error {

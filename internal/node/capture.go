@@ -128,8 +128,10 @@ func bareRoot(ctx context.Context) (root string, err error) {
 // LogCommand returns a line for a node's shell that prints what went wrong in
 // this boot, and in the trial of an order if that left a journal.
 func LogCommand(failed wire.Order) string {
-	const show = "journalctl --quiet --no-pager --priority=warning --lines=30"
+	// A complaint that repeats would otherwise crowd out its cause.
+	const show = `show() { journalctl --quiet --no-pager --priority=warning --lines=2000 "$@" | uniq --skip-fields=5 | tail -30; }`
 	journal := LayerDir(failed) + "/upper/var/log/journal"
-	return fmt.Sprintf(`if [ -d %[2]s ]; then echo "Journal of the failed trial:"; %[1]s --directory %[2]s; echo; fi
-		echo "Journal of this boot:"; %[1]s --boot`, show, journal)
+	return fmt.Sprintf(`%s
+		if [ -d %s ]; then echo "Journal of the failed trial:"; show --directory %[2]s; echo; fi
+		echo "Journal of this boot:"; show --boot`, show, journal)
 }

@@ -74,9 +74,6 @@ func (c *Chain) Retain(belongs func(name string) bool) {
 	c.members = slices.DeleteFunc(c.members, func(m *member) bool { return !belongs(m.name) })
 }
 
-// Has reports whether a node is in the line.
-func (c *Chain) Has(name string) bool { return c.find(name) != nil }
-
 func (c *Chain) find(name string) *member {
 	if i := slices.IndexFunc(c.members, func(m *member) bool { return m.name == name }); i >= 0 {
 		return c.members[i]

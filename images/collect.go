@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 )
 
 // Keep removes every image but those given, and returns the bytes that this
@@ -20,7 +19,7 @@ func (s *Store) Keep(keep []Hash) (freed int64, err error) {
 			return 0, fmt.Errorf("no space is freed until the damaged image is imported again or removed: %w", err)
 		}
 		needed[id.String()] = true
-		for _, piece := range slices.Concat(manifest.Root, manifest.Kernel, manifest.Initramfs) {
+		for _, piece := range manifest.pieces() {
 			needed[piece.Hash.String()] = true
 		}
 	}
@@ -43,7 +42,7 @@ func (s *Store) Keep(keep []Hash) (freed int64, err error) {
 // StoredSize returns the compressed size of an image: what a blank node is sent.
 func (s *Store) StoredSize(manifest *Manifest) (size int64, err error) {
 	seen := map[Hash]bool{}
-	for _, piece := range slices.Concat(manifest.Root, manifest.Kernel, manifest.Initramfs) {
+	for _, piece := range manifest.pieces() {
 		if seen[piece.Hash] {
 			continue
 		}

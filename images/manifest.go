@@ -11,6 +11,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"iter"
+	"slices"
 )
 
 const (
@@ -78,6 +79,8 @@ type Manifest struct {
 	Kernel        Blob   `json:"kernel"`
 	Initramfs     Blob   `json:"initramfs"` // without init: see InitArchive
 }
+
+func (m *Manifest) pieces() []Piece { return slices.Concat(m.Root, m.Kernel, m.Initramfs) }
 
 // BootID is the same for two images, each with its kernel arguments, if the kernel of one can run the other.
 func (m *Manifest) BootID(args string) string {

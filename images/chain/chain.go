@@ -8,6 +8,7 @@
 package chain
 
 import (
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -37,6 +38,7 @@ type Sighting struct {
 // Chain is one line of nodes.
 type Chain struct {
 	members []*member
+	named   map[string]*member
 	best    float64 // bytes a second that a hop has kept up
 	started time.Time
 	judged  time.Time
@@ -58,10 +60,13 @@ type member struct {
 
 // See takes in a node's news. A new node joins at the end.
 func (c *Chain) See(name string, s Sighting) {
-	m := c.find(name)
+	if c.named == nil {
+		c.named = map[string]*member{}
+	}
+	m := c.named[name]
 	if m == nil {
 		m = &member{name: name, counted: s.Received, windowStart: s.Received}
-		c.members = append(c.members, m)
+		c.members, c.named[name] = append(c.members, m), m
 	}
 	if s.Received < m.Received { // it has started again
 		m.counted, m.windowStart = s.Received, s.Received
@@ -71,14 +76,8 @@ func (c *Chain) See(name string, s Sighting) {
 
 // Retain drops the nodes that no longer belong.
 func (c *Chain) Retain(belongs func(name string) bool) {
-	c.members = slices.DeleteFunc(c.members, func(m *member) bool { return !belongs(m.name) })
-}
-
-func (c *Chain) find(name string) *member {
-	if i := slices.IndexFunc(c.members, func(m *member) bool { return m.name == name }); i >= 0 {
-		return c.members[i]
-	}
-	return nil
+	maps.DeleteFunc(c.named, func(name string, _ *member) bool { return !belongs(name) })
+	c.members = slices.DeleteFunc(c.members, func(m *member) bool { return c.named[m.name] == nil })
 }
 
 func (m *member) fetching() bool { return !m.Done && !m.Away }
@@ -88,7 +87,7 @@ func (c *Chain) Active() bool { return slices.ContainsFunc(c.members, (*member).
 
 // Shun keeps a node that has failed a peer from serving. It reports whether that is news.
 func (c *Chain) Shun(name string) bool {
-	m := c.find(name)
+	m := c.named[name]
 	if m == nil || m.strikes == shunned {
 		return false
 	}
@@ -229,7 +228,8 @@ func (c *Chain) audit(now time.Time) {
 
 // Waits reports whether a node is to take nothing for now.
 func (c *Chain) Waits(name string) bool {
-	return c.paused && slices.IndexFunc(c.fetching(), func(m *member) bool { return m.name == name }) > 0
+	m := c.named[name]
+	return c.paused && m != nil && m.fetching() && m != c.members[slices.IndexFunc(c.members, (*member).fetching)]
 }
 
 func (c *Chain) fetching() []*member {

@@ -58,17 +58,14 @@ func shellLine(words []string) string {
 // printFolded shows each distinct outcome once, under the nodes that had it.
 // The output is indented, so that no node can print another's heading.
 func (a *app) printFolded(outcomes []api.Outcome) {
-	var distinct []api.Outcome
-	nodes := map[api.Outcome][]string{}
+	var alike nodeset.Groups[api.Outcome]
 	for _, outcome := range outcomes {
 		name := outcome.Node
-		if outcome.Node = ""; nodes[outcome] == nil {
-			distinct = append(distinct, outcome)
-		}
-		nodes[outcome] = append(nodes[outcome], name)
+		outcome.Node = ""
+		alike.Add(outcome, name)
 	}
-	for _, outcome := range distinct {
-		heading := nodeset.Fold(nodes[outcome]) + ": " + strings.ReplaceAll(outcome.Error, "\n", " ")
+	for outcome, nodes := range alike.All() {
+		heading := nodes + ": " + strings.ReplaceAll(outcome.Error, "\n", " ")
 		if outcome.Error == "" {
 			heading += "ok"
 		}

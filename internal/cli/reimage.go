@@ -69,16 +69,12 @@ func (a *app) askReimage(ctx context.Context, request api.Reimage) error {
 	if err != nil {
 		return err
 	}
-	var effects []string
-	alike := map[string][]string{}
+	var alike nodeset.Groups[string]
 	for _, n := range nodes {
-		effect := n.Order.Image + ": " + strings.Join(losses(n, request), "; ")
-		if alike[effect] = append(alike[effect], n.Name); len(alike[effect]) == 1 {
-			effects = append(effects, effect)
-		}
+		alike.Add(n.Order.Image+": "+strings.Join(losses(n, request), "; "), n.Name)
 	}
-	for _, effect := range effects {
-		fmt.Fprintf(a.err, "%s gets %s.\n", nodeset.Fold(alike[effect]), effect)
+	for effect, names := range alike.All() {
+		fmt.Fprintf(a.err, "%s gets %s.\n", names, effect)
 	}
 	if request.Rolling {
 		fmt.Fprintf(a.err, "One node restarts first, then %d at a time.\n", nodes[0].Order.Batch)

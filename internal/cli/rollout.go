@@ -97,8 +97,7 @@ func follow(ordered, all []api.Node, finished map[string]bool) (nodes []api.Node
 	for _, n := range all {
 		byName[n.Name] = n
 	}
-	var reasons []string
-	failed := map[string][]string{}
+	var failed nodeset.Groups[string]
 	for _, order := range ordered {
 		n, exists := byName[order.Name]
 		r, failure := row{order.Name, n.State, n.Detail}, n.Order.Failure
@@ -113,17 +112,15 @@ func follow(ordered, all []api.Node, finished map[string]bool) (nodes []api.Node
 			if r.state, r.detail = "failed", ""; n.Order.Cancelled {
 				r.state = "cancelled"
 			}
-			if failed[failure] = append(failed[failure], order.Name); len(failed[failure]) == 1 {
-				reasons = append(reasons, failure)
-			}
+			failed.Add(failure, order.Name)
 		} else if !finished[n.Name] {
 			finished[n.Name] = !n.Order.Open && (n.State == stateReady || n.State == stateDrained)
 			pending = pending || !finished[n.Name]
 		}
 		rows = append(rows, r)
 	}
-	for _, reason := range reasons {
-		failures = errors.Join(failures, fmt.Errorf("%s: %s", nodeset.Fold(failed[reason]), reason))
+	for reason, names := range failed.All() {
+		failures = errors.Join(failures, fmt.Errorf("%s: %s", names, reason))
 	}
 	return nodes, rows, pending, failures
 }

@@ -28,21 +28,17 @@ func (a *app) printStatus(status api.Status) {
 	for _, problem := range status.Problems {
 		a.say("problem: %s", problem)
 	}
-	var warnings []string
-	warned := map[string][]string{} // identical nodes have identical warnings
+	var warned nodeset.Groups[string] // identical nodes have identical warnings
 	for _, n := range status.Nodes {
 		if n.Order.Failure != "" && !n.Order.Cancelled {
 			a.say("problem: %s: %s", n.Name, n.Order.Failure)
 		}
 		for _, warning := range n.Warnings {
-			if warned[warning] == nil {
-				warnings = append(warnings, warning)
-			}
-			warned[warning] = append(warned[warning], n.Name)
+			warned.Add(warning, n.Name)
 		}
 	}
-	for _, warning := range warnings {
-		a.say("warning: %s: %s", nodeset.Fold(warned[warning]), warning)
+	for warning, nodes := range warned.All() {
+		a.say("warning: %s: %s", nodes, warning)
 	}
 	if len(status.Nodes) == 0 {
 		a.say("No nodes yet: bastionctl node add NAME --mac MAC")

@@ -92,23 +92,19 @@ func (c *Cluster) Uses(name string) []string {
 }
 
 func (c *Cluster) uses(name string) (uses []string) {
-	nodes := map[string][]string{}
-	for _, n := range c.nodes {
-		var use string
+	var users nodeset.Groups[string]
+	for _, n := range c.sorted() {
 		switch {
 		case n.Good.ImageName == name || n.report.Running.ImageName == name:
-			use = "run by "
+			users.Add("run by ", n.Name)
 		case n.Order.ImageName == name && (n.OrderOpen() || n.Turn.Released && n.link == nil): // given up for lost, it may yet be on trial
-			use = "ordered for "
+			users.Add("ordered for ", n.Name)
 		case n.Previous.ImageName == name:
-			use = "the previous image of "
-		default:
-			continue
+			users.Add("the previous image of ", n.Name)
 		}
-		nodes[use] = append(nodes[use], n.Name)
 	}
-	for _, use := range slices.Sorted(maps.Keys(nodes)) {
-		uses = append(uses, use+nodeset.Fold(nodes[use]))
+	for use, nodes := range users.All() {
+		uses = append(uses, use+nodes)
 	}
 	return uses
 }

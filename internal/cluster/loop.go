@@ -37,12 +37,9 @@ func (c *Cluster) step() (next Node, due bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := c.Now()
-	if c.unwritten == nil || now.Sub(c.flushed) >= time.Second {
-		if err := c.advance(); err != nil {
-			c.Log.Error("rollouts wait", "error", err)
-		}
+	if len(c.chains) > 0 || c.find(Node.OrderOpen) != nil {
+		c.roll(now)
 	}
-	c.route()
 	var longest *node
 	for _, n := range c.nodes {
 		c.tellState(n)
@@ -61,6 +58,16 @@ func (c *Cluster) step() (next Node, due bool) {
 		}
 	}
 	return next, due
+}
+
+// roll tries a store that has refused a change only once a second.
+func (c *Cluster) roll(now time.Time) {
+	if c.unwritten == nil || now.Sub(c.flushed) >= time.Second {
+		if err := c.advance(); err != nil {
+			c.Log.Error("rollouts wait", "error", err)
+		}
+	}
+	c.route()
 }
 
 // countWake leaves out the calls to a node that seems to be booting. They are

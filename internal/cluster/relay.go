@@ -52,8 +52,6 @@ func (c *Cluster) route() {
 		}
 		if line := c.chains[n.relay.need]; line != nil {
 			line.See(n.Name, n.sighting())
-		} else {
-			n.relay.need = need{}
 		}
 	}
 	sources, serves := map[string]string{}, map[string][]string{}
@@ -68,6 +66,9 @@ func (c *Cluster) route() {
 	}
 	for _, n := range nodes {
 		line := c.chains[n.relay.need]
+		if line == nil {
+			n.relay.need = need{}
+		}
 		next := relay{n.relay.need, sources[n.Name], slices.Sorted(slices.Values(serves[n.Name])), line != nil && line.Waits(n.Name)}
 		if n.link != nil && !reflect.DeepEqual(next, n.relay) {
 			n.link.nudge()

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 
 	"bastionctl/images"
 	"bastionctl/images/kmod"
@@ -31,7 +29,8 @@ func (d *daemon) orderNodes(_ context.Context, request api.Reimage) ([]api.Node,
 
 // checkDrivers refuses an image in which a node would find no disk or no network.
 func (d *daemon) checkDrivers(ordered []cluster.Status) (err error) {
-	drivers, lacks := map[images.Hash]kmod.Index{}, map[string][]string{}
+	drivers := map[images.Hash]kmod.Index{}
+	var lacks nodeset.Groups[string]
 	for _, n := range ordered {
 		id := n.Order.Image
 		if len(n.Devices) == 0 || id == n.Good.Image {
@@ -44,13 +43,12 @@ func (d *daemon) checkDrivers(ordered []cluster.Status) (err error) {
 		}
 		for _, device := range n.Devices {
 			if !drivers[id].Drives(device) {
-				lack := fmt.Sprintf("%s has no driver for the %s, which needs the module %s", n.Order.ImageName, device.Role, device.Module)
-				lacks[lack] = append(lacks[lack], n.Name)
+				lacks.Add(fmt.Sprintf("%s has no driver for the %s, which needs the module %s", n.Order.ImageName, device.Role, device.Module), n.Name)
 			}
 		}
 	}
-	for _, lack := range slices.Sorted(maps.Keys(lacks)) {
-		err = errors.Join(err, fmt.Errorf("%s: %s", nodeset.Fold(slices.Compact(lacks[lack])), lack))
+	for lack, nodes := range lacks.All() {
+		err = errors.Join(err, fmt.Errorf("%s: %s", nodes, lack))
 	}
 	if err != nil {
 		return fmt.Errorf("%w\nNothing was changed. Give the image a kernel with all its modules: the package linux-image-amd64, or linux-image-generic", err)

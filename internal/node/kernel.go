@@ -57,9 +57,14 @@ func (d *data) loadKexec(order wire.Order) error {
 	return bootloader.LoadKexec(linux)
 }
 
+// fromDisk returns what the disk is to start at power-on: the image that is known to work, or else the first.
+func (d *data) fromDisk(first wire.Order) (bootloader.Linux, error) {
+	return d.linux(cmp.Or(d.state.Good, first), wire.FromDisk, false)
+}
+
 // selectGood has the disk start the image that is known to work.
 func (d *data) selectGood() error {
-	linux, err := d.linux(d.state.Good, wire.FromDisk, false)
+	linux, err := d.fromDisk(d.state.Good)
 	if err != nil {
 		return err
 	}
@@ -69,7 +74,7 @@ func (d *data) selectGood() error {
 // bookFirmwareBoot has the disk and the network each start an order's kernel
 // once. Either may fail, since the firmware asks only one of them.
 func (d *data) bookFirmwareBoot(ctx context.Context, l *link, order wire.Order, efiErr error) {
-	good, goodErr := d.linux(cmp.Or(d.state.Good, order), wire.FromDisk, false)
+	good, goodErr := d.fromDisk(order)
 	trial, trialErr := d.linux(order, wire.FromDisk, true)
 	err := errors.Join(efiErr, goodErr, trialErr)
 	if err == nil {

@@ -243,9 +243,7 @@ func (s *Startup) Route(ctx context.Context, mountEFI func() error) (Route, erro
 }
 
 // FromDisk returns what the disk is to start at power-on.
-func (s *Startup) FromDisk() (bootloader.Linux, error) {
-	return s.linux(cmp.Or(s.state.Good, s.Order), wire.FromDisk, false)
-}
+func (s *Startup) FromDisk() (bootloader.Linux, error) { return s.fromDisk(s.Order) }
 
 // Furnish adds the node's identity and the agent to the image, which is now the root.
 func (s *Startup) Furnish(ctx context.Context) error {

@@ -133,6 +133,7 @@ func TestAFullDiskOnTheBastionLosesNothing(t *testing.T) {
 	s.BringUp()
 	s.Exits(1, s.Admin, "mkdir root; tar -C root -xf /mnt/tiny.tar; head -c 30M /dev/urandom >root/big; bastionctl image import root --name large", "no space left")
 	s.Do(s.Admin, "test $(du -sm /var/lib/bastion | cut -f1) -lt 3; ! bastionctl image list | grep large")
+	s.Do(s.Admin, "truncate -s 2M root/big; bastionctl image import root --name spare")
 	s.Do(s.Outside, "ssh demo+gpu01@bastion tmux new -d sleep 1h")
 	reimage := s.Begin(s.Admin, "bastionctl reimage gpu01 --when-idle --yes")
 	s.Eventually(s.Admin, "bastionctl status | grep 'waits until idle'")
@@ -141,7 +142,7 @@ func TestAFullDiskOnTheBastionLosesNothing(t *testing.T) {
 	s.Do(s.Admin, "cat /dev/zero >/var/lib/bastion/filler; for i in $(seq 2000); do bastionctl node drain gpu02 --reason $(printf %0200d $i) >/dev/null || break; done")
 	s.Do(s.Admin, "bastionctl status", "has room")
 	s.Do(s.Outside, "ssh demo+gpu01@bastion pkill -u demo; true")
-	s.Do(s.Admin, "rm /var/lib/bastion/filler")
+	s.Do(s.Admin, "bastionctl image remove spare --yes && ! bastionctl image list | grep spare")
 	out, status := reimage()
 	s.Check(status == 0, "the reimage to finish: %s", out)
 }

@@ -45,10 +45,13 @@ func shape(b *box, iface string, megabits int) error {
 }
 
 // Lose drops one in a hundred of the packets that reach a light node that is on.
-// The kernel may have joined several into one, which then go together.
 func (n *Node) Lose(ctx context.Context) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	// The port then sends packets as a wire does, where the kernel would pass on dozens as one.
+	if err := n.lab.switches.sh("ip link set %s gso_max_segs 1", n.Name); err != nil {
+		return err
+	}
 	return run.Quietly(ctx, "nsenter", "--target", strconv.Itoa(n.box.pid), "--net", "nft",
 		"add table ip loss; add chain ip loss in { type filter hook input priority 0; }; add rule ip loss in iif eth0 numgen random mod 100 0 drop")
 }

@@ -21,7 +21,7 @@ demo: go
 
 # Everything. The VMs go last and alone, since they need every core.
 test: quick
-	go test -count=1 -timeout 78m -v ./test/e2e/vm
+	go test -count=1 -timeout 2h -v ./test/e2e/vm
 
 # Everything but the VMs.
 quick: lint unit

@@ -33,7 +33,7 @@ var traces = []string{
 	"/var/lib/systemd/random-seed", "/var/lib/systemd/credential.secret", "/var/lib/systemd/timers", "/var/lib/systemd/linger",
 	"/var/lib/systemd/coredump", "/var/lib/systemd/pstore", "/var/lib/systemd/timesync", "/var/lib/nfs/sm/*", "/var/lib/sudo/lectured/*",
 	"/etc/docker/key.json", "/etc/cni/net.d/cni.lock", "/var/lib/cni",
-	"/var/backups/*", "/var/cache/apt/*.bin", "/var/cache/apt/archives/*.deb", "/var/lib/apt/lists/*",
+	"/var/backups/*", "/var/cache/apparmor/*", "/var/cache/apt/*.bin", "/var/cache/apt/archives/*.deb", "/var/lib/apt/lists/*",
 }
 
 // notOfTheImage returns patterns for all that a capture leaves out. The files

@@ -38,7 +38,8 @@ func encodeFirstBlock(inodes int, blocks, tableBlock uint32) []byte {
 }
 
 func encodeInodes(inodes []*inode) []byte {
-	var table []byte
+	last := inodes[len(inodes)-1]
+	table := make([]byte, rootNumber*slotSize, int(last.number)*slotSize+inodeSize+len(last.xattrs))
 	for _, n := range inodes {
 		var b [inodeSize]byte
 		le.PutUint16(b[0:], 1) // extended inode, plain data layout
@@ -56,7 +57,7 @@ func encodeInodes(inodes []*inode) []byte {
 		table = append(align(table, slotSize), b[:]...)
 		table = append(table, n.xattrs...)
 	}
-	return append(make([]byte, rootNumber*slotSize), table...)
+	return table
 }
 
 func align(b []byte, to int) []byte {

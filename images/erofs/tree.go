@@ -120,7 +120,7 @@ func (w *Writer) place(steps []string, n *inode) error {
 	dir, last := w.root, steps[len(steps)-1]
 	for _, step := range steps[:len(steps)-1] {
 		if dir.children[step] == nil {
-			dir.children[step] = newDirectory()
+			dir.children[strings.Clone(step)] = newDirectory()
 			w.entries++
 		}
 		if dir = dir.children[step]; dir.children == nil {
@@ -130,7 +130,7 @@ func (w *Writer) place(steps []string, n *inode) error {
 	if old := dir.children[last]; old != nil && old.children != nil && n.children != nil {
 		n.children = old.children
 	}
-	dir.children[last] = n
+	dir.children[strings.Clone(last)] = n // or it would keep the whole path in memory
 	w.entries++
 	return nil
 }

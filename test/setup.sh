@@ -6,7 +6,7 @@ job=$1 cache=${2:-}
 go_version=1.26.8
 
 lab=(debootstrap e2fsprogs iproute2 ipxe-qemu netcat-openbsd openssh-client ovmf qemu-system-x86 qemu-utils seabios tini)
-test=(acl atftp attr cpio curl erofs-utils fdisk gcc ipxe isc-dhcp-client libarchive-tools libc6-dev libcap2-bin netbase nftables openssh-server rsync shellcheck skopeo umoci xz-utils zstd)
+test=(acl atftp attr bind9-dnsutils busybox cpio curl dnsmasq-base erofs-utils fdisk gcc iptables ipxe isc-dhcp-client libarchive-tools libc6-dev libcap2-bin netbase nftables ntpsec-ntpdig openssh-server rsync shellcheck skopeo umoci xz-utils zstd)
 
 install() {
 	local package missing=() sudo=()

@@ -4,90 +4,44 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
 	"slices"
 
-	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
+	"bastionctl/internal/listen"
 )
-
-// A listener is a socket of this host that waits for anyone.
-type listener struct {
-	protocol string // "tcp" or "udp"
-	addr     netip.AddrPort
-	device   string // empty unless it is bound to one
-}
 
 // Shut lists the ports, like "tcp/443", on which this host listens to the
 // outside and which p closes. They are sorted by protocol and number.
 func Shut(p Policy) ([]string, error) {
-	all, err := listeners()
-	if err != nil {
-		return nil, fmt.Errorf("listing this host's open ports: %w", err)
-	}
-	return p.shut(all), nil
+	tcp, tcpErr := listen.Sockets("tcp")
+	udp, udpErr := listen.Sockets("udp")
+	return p.shut(append(tcp, udp...)), errors.Join(tcpErr, udpErr)
 }
 
-func (p Policy) shut(all []listener) []string {
-	slices.SortFunc(all, func(a, b listener) int {
-		return cmp.Or(cmp.Compare(a.protocol, b.protocol), cmp.Compare(a.addr.Port(), b.addr.Port()))
+func (p Policy) shut(all []listen.Socket) []string {
+	slices.SortFunc(all, func(a, b listen.Socket) int {
+		return cmp.Or(cmp.Compare(a.Protocol, b.Protocol), cmp.Compare(a.Addr.Port(), b.Addr.Port()))
 	})
 	var ports []string
 	for _, l := range all {
 		if p.facesOutside(l) && !p.admits(l) {
-			ports = append(ports, fmt.Sprintf("%s/%d", l.protocol, l.addr.Port()))
+			ports = append(ports, fmt.Sprintf("%s/%d", l.Protocol, l.Addr.Port()))
 		}
 	}
 	return slices.Compact(ports)
 }
 
-func (p Policy) facesOutside(l listener) bool {
-	if l.device != "" && (l.device == "lo" || l.device == p.LAN) {
+func (p Policy) facesOutside(l listen.Socket) bool {
+	if l.Device != "" && (l.Device == "lo" || l.Device == p.LAN) {
 		return false
 	}
-	return !l.addr.Addr().IsLoopback() && !p.Cluster.Contains(l.addr.Addr())
+	return !l.Addr.Addr().IsLoopback() && !p.Cluster.Contains(l.Addr.Addr())
 }
 
-func (p Policy) admits(l listener) bool {
+func (p Policy) admits(l listen.Socket) bool {
 	const dhcpClient, dhcp6Client = 68, 546
-	port := l.addr.Port()
-	if l.protocol == "tcp" {
+	port := l.Addr.Port()
+	if l.Protocol == "tcp" {
 		return slices.Contains(p.TCP, port)
 	}
 	return slices.Contains(p.UDP, port) || port == dhcpClient || port == dhcp6Client
-}
-
-// listeners asks sock_diag, because /proc/net does not show a socket's device.
-func listeners() ([]listener, error) {
-	var all []listener
-	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
-		tcp, tcpErr := netlink.SocketDiagTCP(family)
-		udp, udpErr := netlink.SocketDiagUDP(family)
-		for _, err := range []error{tcpErr, udpErr} {
-			// A dump is interrupted when a socket comes or goes meanwhile.
-			if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
-				return nil, err
-			}
-		}
-		all = append(all, inState(tcp, "tcp", netlink.TCP_LISTEN)...)
-		all = append(all, inState(udp, "udp", netlink.TCP_CLOSE)...) // which for UDP means unconnected
-	}
-	return all, nil
-}
-
-func inState(sockets []*netlink.Socket, protocol string, state uint8) []listener {
-	var found []listener
-	for _, socket := range sockets {
-		if socket.State != state {
-			continue
-		}
-		addr, _ := netip.AddrFromSlice(socket.ID.Source)
-		l := listener{protocol: protocol, addr: netip.AddrPortFrom(addr.Unmap(), socket.ID.SourcePort)}
-		if device, err := net.InterfaceByIndex(int(socket.ID.Interface)); err == nil {
-			l.device = device.Name
-		}
-		found = append(found, l)
-	}
-	return found
 }

@@ -30,13 +30,17 @@ func InitArchive(binary []byte) []byte {
 }
 
 // writeInitramfs packs what init needs before it has a root: drivers, and the
-// image's own mkfs and fsck.
+// image's own mkfs, fsck and blkid.
 func writeInitramfs(w io.Writer, root fs.FS, modules kmod.Index) error {
 	archive := newCPIO()
 	if err := addModules(archive, root, modules); err != nil {
 		return err
 	}
-	for _, program := range []string{"sbin/mke2fs", "sbin/e2fsck"} {
+	programs := []string{"sbin/mke2fs", "sbin/e2fsck"}
+	if _, err := fs.Stat(root, "sbin/blkid"); err == nil { // it only describes disks
+		programs = append(programs, "sbin/blkid")
+	}
+	for _, program := range programs {
 		if err := addProgram(archive, root, program); err != nil {
 			return fmt.Errorf("packing /%s: %w", program, err)
 		}

@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+
+	"bastionctl/internal/advice"
 )
 
 // Share is a folder of the bastion that nodes mount.
@@ -41,8 +43,8 @@ func Check(shares []Share, adminHomes []Home) error {
 			return fmt.Errorf("share %q is not an absolute path; give one like /srv/data", share.Path)
 		}
 		if dir, ok := share.systemDir(); ok {
-			return fmt.Errorf("share %s overlaps %s, so a node could change the bastion's own system; "+
-				"move the data to a folder of its own, such as /srv/data, and share that", share.Path, dir)
+			return advice.Problem("share %s overlaps %s, so a node could change the bastion's own system", share.Path, dir).
+				Do("move the data to a folder of its own, such as /srv/data, and share that")
 		}
 		for _, home := range adminHomes {
 			if err := share.checkHome(home); err != nil {
@@ -74,18 +76,15 @@ func (s Share) systemDir() (string, bool) {
 func (s Share) checkHome(home Home) error {
 	const risk = "so root on a node could become an admin of the bastion"
 	if s.controls(home.Dir) {
-		return fmt.Errorf("share %s holds the home of the admin %s (%s), %s; share another folder, or log %[2]s out and move "+
-			"the home with `mkdir -p /var/admins && usermod --move-home --home /var/admins/%[2]s %[2]s`",
-			s.Path, home.User, home.Dir, risk)
+		return advice.Problem("share %s holds the home of the admin %s (%s), %s", s.Path, home.User, home.Dir, risk).
+			Do("share another folder, or log %s out and move the home with `mkdir -p /var/admins && usermod --move-home --home /var/admins/%[1]s %[1]s`", home.User)
 	}
 	if dir := resolve(home.Dir); dir != "/" && within(resolve(s.Path), dir) {
-		return fmt.Errorf("share %s lies in the home of the admin %s, %s; move it out with `mv %[1]s /srv/` and share it from there",
-			s.Path, home.User, risk)
+		return advice.Problem("share %s lies in the home of the admin %s, %s", s.Path, home.User, risk).Do("move it out with `mv %s /srv/` and share it from there", s.Path)
 	}
 	for _, name := range []string{".ssh", ".ssh/authorized_keys"} {
 		if path := filepath.Join(home.Dir, name); s.controls(path) {
-			return fmt.Errorf("share %s holds the SSH keys of the admin %s, %s; replace the link %s with a copy of what it leads to",
-				s.Path, home.User, risk, path)
+			return advice.Problem("share %s holds the SSH keys of the admin %s, %s", s.Path, home.User, risk).Do("replace the link %s with a copy of what it leads to", path)
 		}
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
@@ -30,15 +31,19 @@ func CheckLoaders(dir string) error {
 	return nil
 }
 
+// IPXE is how Inventory.Offered names the loader.
+const IPXE = "iPXE"
+
 // A client is the kind of program that sent a DHCP request.
 type client string
 
 const (
-	system  client = "operating system"
-	bios    client = "BIOS"
-	uefi    client = "UEFI"
-	ipxe    client = "iPXE" // one that can fetch and start a kernel
-	foreign client = "unsupported firmware"
+	system   client = "operating system"
+	bios     client = "BIOS"
+	uefi     client = "UEFI"
+	uefiHTTP client = "UEFI HTTP"
+	ipxe     client = IPXE // one that can fetch and start a kernel
+	foreign  client = "unsupported firmware"
 )
 
 // iPXE's private option, and the sub-options of it that we use.
@@ -50,12 +55,19 @@ const (
 	noProxyDHCP    = 0xb0
 )
 
+// Firmware begins its vendor class with one of these.
+const (
+	pxeClient  = "PXEClient"
+	httpClient = "HTTPClient"
+)
+
 func classify(req *dhcpv4.DHCPv4) client {
-	class := req.ClassIdentifier()
-	if strings.HasPrefix(class, "HTTPClient") {
+	switch class := req.ClassIdentifier(); {
+	case strings.HasPrefix(class, httpClient) && slices.Contains(req.ClientArch(), iana.EFI_X86_64_HTTP):
+		return uefiHTTP
+	case strings.HasPrefix(class, httpClient):
 		return foreign
-	}
-	if !strings.HasPrefix(class, "PXEClient") {
+	case !strings.HasPrefix(class, pxeClient):
 		return system
 	}
 	firmware := firmwareOf(req.ClientArch())

@@ -1,7 +1,6 @@
 package pxe
 
 import (
-	"cmp"
 	"context"
 	"io"
 	"log/slog"
@@ -11,6 +10,8 @@ import (
 	"strconv"
 	"sync"
 	"time"
+
+	"bastionctl/internal/listen"
 )
 
 func (s *Server) serveHTTP(ctx context.Context) error {
@@ -30,59 +31,31 @@ func (s *Server) serveHTTP(ctx context.Context) error {
 			}
 		},
 	}
-	return runUntil(ctx, "HTTP", func() error { return server.Serve(s.http) }, func() { server.Close() })
+	return listen.Until(ctx, "HTTP", func() error { return server.Serve(s.http) }, func() { server.Close() })
 }
 
-// serveBootFile knows a machine by its address, so all use the same URLs.
+// serveBootFile states the length, which lets iPXE allocate once and notice a
+// download that is cut short. UEFI asks for it first, with HEAD.
 func (s *Server) serveBootFile(w http.ResponseWriter, r *http.Request) {
 	peer, _ := netip.ParseAddrPort(r.RemoteAddr)
-	machine, booting := s.booting(peer.Addr())
-	if !booting || r.Method != http.MethodGet {
+	d, err := s.find(peer.Addr(), r.URL.Path)
+	if err != nil || r.Method != http.MethodGet && r.Method != http.MethodHead {
 		http.NotFound(w, r)
 		return
 	}
-	var err error
-	switch r.URL.Path {
-	case "/" + scriptName:
-		err = sendScript(w, s.cfg.Address.Addr(), machine.Boot.Args)
-	case "/" + kernelName:
-		if err = sendFile(w, machine.Boot.Kernel); err == nil {
-			s.cfg.Inventory.Observe(machine.Name, Kernel, "")
-		}
-	case "/" + initrdName:
-		if err = sendFile(w, machine.Boot.Initrd); err == nil {
-			s.cfg.Inventory.Observe(machine.Name, Initrd, "")
-		}
-	default:
-		http.NotFound(w, r)
-	}
-	if err != nil {
-		s.cfg.Log.Warn("sending a boot file", "node", machine.Name, "file", r.URL.Path, "err", err)
-		s.cfg.Inventory.Observe(machine.Name, Failed, err.Error())
-	}
-}
-
-func sendScript(w http.ResponseWriter, server netip.Addr, args []string) error {
-	text, err := script(server, args)
-	if err != nil {
-		text = giveUpScript
-	}
-	w.Header().Set("Content-Length", strconv.Itoa(len(text)))
-	_, writeErr := io.WriteString(w, text)
-	return cmp.Or(err, writeErr)
-}
-
-// sendFile states the length, which lets iPXE allocate once and notice a
-// download that is cut short.
-func sendFile(w http.ResponseWriter, file File) error {
-	content, err := file.Open()
+	content, err := d.Open()
 	if err != nil {
 		http.Error(w, "boot file unavailable", http.StatusServiceUnavailable)
-		return err
+		s.report(d, err)
+		return
 	}
 	defer content.Close()
-	w.Header().Set("Content-Type", "application/octet-stream")
-	w.Header().Set("Content-Length", strconv.FormatInt(file.Size, 10))
-	_, err = io.CopyN(w, content, file.Size)
-	return err
+	w.Header().Set("Content-Length", strconv.FormatInt(d.Size, 10))
+	if w.Header().Set("Content-Type", "application/octet-stream"); d.name == uefiLoader {
+		w.Header().Set("Content-Type", "application/efi")
+	}
+	if r.Method == http.MethodGet {
+		_, err = io.CopyN(w, content, d.Size)
+		s.report(d, err)
+	}
 }

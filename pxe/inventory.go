@@ -11,8 +11,9 @@ import (
 type Inventory interface {
 	ByMAC(net.HardwareAddr) (Machine, bool)
 	ByIP(netip.Addr) (Machine, bool)
-	// Observe reports a step of the named machine's boot. For Stranger, name
-	// is empty and detail is the MAC.
+	// Offered reports that firmware or iPXE has asked for an address through one of a machine's cards.
+	Offered(name string, mac net.HardwareAddr, client string)
+	// Observe reports a later step of a machine's boot.
 	Observe(name string, step Step, detail string)
 }
 
@@ -26,7 +27,7 @@ type Machine struct {
 // Boot is the Linux system that a machine should start. Anyone at the
 // machine's address can read it, so it must hold no secret.
 type Boot struct {
-	Args           []string
+	Args           func() []string
 	Kernel, Initrd File
 }
 
@@ -46,6 +47,7 @@ const (
 	Kernel      Step = "kernel"      // the whole kernel was sent
 	Initrd      Step = "initrd"      // and then the whole initramfs
 	Failed      Step = "unsent"      // a boot file was not
-	Stranger    Step = "stranger"    // an unknown MAC asked for an address
+	Broken      Step = "broken"      // nor the loader, which firmware may ask for again
+	Declined    Step = "declined"    // the machine found its address in use
 	Unsupported Step = "unsupported" // we have no loader for this firmware
 )

@@ -2,15 +2,16 @@ package pxe
 
 import (
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"net/netip"
 	"os/exec"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
+	"bastionctl/internal/listen"
 	"bastionctl/test/netns"
 )
 
@@ -77,7 +78,7 @@ func on(t *testing.T, host string, f func()) {
 func udpOn(t *testing.T, host, addr string) (conn net.PacketConn) {
 	t.Helper()
 	var err error
-	on(t, host, func() { conn, err = onDevice("eth0").ListenPacket(t.Context(), "udp4", addr) })
+	on(t, host, func() { conn, err = listen.Endpoint{Interface: "eth0", Addr: netip.MustParseAddrPort(addr)}.UDP() })
 	must(t, err)
 	t.Cleanup(func() { conn.Close() })
 	must(t, conn.SetDeadline(time.Now().Add(patience)))
@@ -98,10 +99,13 @@ func receive(t *testing.T, conn net.PacketConn) (packet []byte, from string) {
 	return packet[:n], addr.String()
 }
 
-// oneMachine is an inventory of gpu01.
+// oneMachine is an inventory of gpu01, and a pool that moves on to the next address when told to.
 type oneMachine struct {
 	machine Machine
 	steps   chan string
+
+	mu   sync.Mutex // guards lent
+	lent netip.Addr // to any stranger
 }
 
 func (o *oneMachine) ByMAC(mac net.HardwareAddr) (Machine, bool) {
@@ -109,6 +113,37 @@ func (o *oneMachine) ByMAC(mac net.HardwareAddr) (Machine, bool) {
 }
 
 func (o *oneMachine) ByIP(ip netip.Addr) (Machine, bool) { return o.machine, ip == nodeIP }
+
+func (o *oneMachine) Offered(name string, _ net.HardwareAddr, client string) {
+	o.Observe(name, Offered, client)
+}
+
+func (o *oneMachine) Meet(v Visitor, _ netip.Addr) (netip.Addr, bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.Observe("", "met", fmt.Sprint(v))
+	return o.lent, false
+}
+
+func (o *oneMachine) Lease(_ string, ip netip.Addr, _ time.Duration) error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if ip == nodeIP {
+		return ErrNotYours
+	} else if ip != o.lent {
+		return ErrNoRecord
+	}
+	return nil
+}
+
+func (o *oneMachine) Release(_ string, ip netip.Addr) { o.Observe("", "released", ip.String()) }
+
+func (o *oneMachine) Avoid(_ string, ip netip.Addr) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.lent = ip.Next()
+	o.Observe("", "avoided", ip.String())
+}
 
 func (o *oneMachine) Observe(name string, step Step, detail string) {
 	o.steps <- strings.TrimSpace(fmt.Sprintln(name, step, detail))
@@ -136,15 +171,11 @@ func (o *oneMachine) wantSteps(t *testing.T, steps ...string) {
 func serve(t *testing.T, boot *Boot) *oneMachine {
 	t.Helper()
 	wire(t)
-	inventory := &oneMachine{Machine{"gpu01", nodeIP, boot}, make(chan string, 100)}
-	server, err := Listen(Config{Interface: "lan", Address: address, Inventory: inventory, Log: slog.New(slog.NewTextHandler(t.Output(), nil))})
+	inventory := &oneMachine{machine: Machine{"gpu01", nodeIP, boot}, steps: make(chan string, 100), lent: netip.MustParseAddr("10.20.0.99")}
+	server, err := Listen(Config{Interface: "lan", Address: address, Domain: "lab", Inventory: inventory, Pool: inventory, Log: slog.New(slog.NewTextHandler(t.Output(), nil))})
 	must(t, err)
 	done := make(chan error)
 	go func() { done <- server.Serve(t.Context()) }()
 	t.Cleanup(func() { must(t, <-done) })
 	return inventory
-}
-
-func fileOf(content string) File {
-	return File{int64(len(content)), func() (io.ReadCloser, error) { return io.NopCloser(strings.NewReader(content)), nil }}
 }

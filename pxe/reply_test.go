@@ -31,6 +31,22 @@ func firmware(features string, archs ...iana.Arch) dhcpv4.Modifier {
 	}
 }
 
+// reply is the server's to a known machine, or nil for silence.
+func reply(req *dhcpv4.DHCPv4, machine Machine) *dhcpv4.DHCPv4 {
+	cfg := Config{Address: address}
+	if g := cfg.assign(req, machine); cfg.concernsUs(req) && g.kind != dhcpv4.MessageTypeNone {
+		return cfg.reply(req, g)
+	}
+	return nil
+}
+
+func httpBoot(arch iana.Arch) dhcpv4.Modifier {
+	return func(req *dhcpv4.DHCPv4) {
+		req.UpdateOption(dhcpv4.OptClassIdentifier("HTTPClient:Arch:00016"))
+		req.UpdateOption(dhcpv4.OptClientArch(arch))
+	}
+}
+
 func TestBootFile(t *testing.T) {
 	const (
 		http, bzImage, efi = "\x13\x01\x01", "\x18\x01\x01", "\x24\x01\x01"
@@ -53,13 +69,13 @@ func TestBootFile(t *testing.T) {
 		"garbled features":  {firmware("\x13\x09", 0), biosLoader},
 		"ARM":               {firmware("", 11), ""},
 		"iPXE on ARM":       {firmware(efi+http, 11), ""},
-		"HTTP boot":         {dhcpv4.WithOption(dhcpv4.OptClassIdentifier("HTTPClient:Arch:00016")), ""},
+		"HTTP boot":         {httpBoot(16), "http://10.20.0.1:7080/snponly.efi"},
+		"HTTP boot on ARM":  {httpBoot(19), ""},
 		"operating system":  {dhcpv4.WithBroadcast(false), ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			req := request(t, nodeMAC, tt.client)
-			resp, err := reply(req, Machine{Name: "gpu01", IP: nodeIP, Boot: &Boot{}}, address)
-			must(t, err)
+			resp := reply(req, Machine{Name: "gpu01", IP: nodeIP, Boot: &Boot{}})
 			option, terminated := strings.CutSuffix(string(resp.Options.Get(dhcpv4.OptionBootfileName)), "\x00")
 			if resp.BootFileName != tt.want || option != tt.want || terminated != (tt.want != "") {
 				t.Errorf("got file %q and option %q (NUL: %v), want %q", resp.BootFileName, option, terminated, tt.want)
@@ -67,8 +83,7 @@ func TestBootFile(t *testing.T) {
 			if tt.want != "" && addrOf(resp.ServerIPAddr) != address.Addr() {
 				t.Errorf("the next server is %v", resp.ServerIPAddr)
 			}
-			resp, err = reply(req, Machine{Name: "gpu01", IP: nodeIP}, address)
-			must(t, err)
+			resp = reply(req, Machine{Name: "gpu01", IP: nodeIP})
 			if resp.BootFileName != "" || addrOf(resp.YourIPAddr) != nodeIP {
 				t.Errorf("with nothing to boot, got file %q and address %v", resp.BootFileName, resp.YourIPAddr)
 			}
@@ -83,30 +98,36 @@ func TestReplyAndRoute(t *testing.T) {
 		asks       = dhcpv4.WithMessageType(dhcpv4.MessageTypeRequest)
 		wants      = func(ip net.IP) dhcpv4.Modifier { return dhcpv4.WithOption(dhcpv4.OptRequestedIPAddress(ip)) }
 		chose      = func(ip net.IP) dhcpv4.Modifier { return dhcpv4.WithOption(dhcpv4.OptServerIdentifier(ip)) }
+		forLink    = func(ip net.IP) dhcpv4.Modifier {
+			return dhcpv4.WithOption(dhcpv4.OptRelayAgentInfo(dhcpv4.OptGeneric(dhcpv4.LinkSelectionSubOption, ip)))
+		}
 	)
 	for name, tt := range map[string]struct {
 		req  modifiers
 		want string
 	}{
-		"discover":           {modifiers{wants(other)}, "OFFER 255.255.255.255:68"},
-		"selecting":          {modifiers{asks, wants(own), chose(address.Addr().AsSlice())}, "ACK 255.255.255.255:68"},
-		"selecting another":  {modifiers{asks, wants(other), chose(net.IP{10, 20, 0, 2})}, ""},
-		"rebooting":          {modifiers{asks, wants(own)}, "ACK 255.255.255.255:68"},
-		"rebooting, moved":   {modifiers{asks, wants(other)}, "NAK 255.255.255.255:68"},
-		"renewing":           {modifiers{asks, dhcpv4.WithClientIP(own)}, "ACK 10.20.0.11:68"},
-		"renewing, moved":    {modifiers{asks, dhcpv4.WithClientIP(other)}, "NAK 255.255.255.255:68"},
-		"relayed":            {modifiers{dhcpv4.WithGatewayIP(other)}, "OFFER 10.20.0.77:67"},
-		"relayed, moved":     {modifiers{asks, wants(other), dhcpv4.WithGatewayIP(other)}, "NAK 10.20.0.77:67"},
-		"relayed from afar":  {modifiers{dhcpv4.WithGatewayIP(net.IP{192, 0, 2, 1})}, ""},
-		"releasing":          {modifiers{dhcpv4.WithMessageType(dhcpv4.MessageTypeRelease)}, ""},
-		"BOOTP, not of DHCP": {modifiers{dhcpv4.WithoutOption(dhcpv4.OptionDHCPMessageType)}, ""},
+		"discover":             {modifiers{wants(other)}, "OFFER 255.255.255.255:68"},
+		"selecting":            {modifiers{asks, wants(own), chose(address.Addr().AsSlice())}, "ACK 255.255.255.255:68"},
+		"selecting another":    {modifiers{asks, wants(other), chose(net.IP{10, 20, 0, 2})}, ""},
+		"rebooting":            {modifiers{asks, wants(own)}, "ACK 255.255.255.255:68"},
+		"rebooting, moved":     {modifiers{asks, wants(other)}, "NAK 255.255.255.255:68"},
+		"renewing":             {modifiers{asks, dhcpv4.WithClientIP(own)}, "ACK 10.20.0.11:68"},
+		"renewing, moved":      {modifiers{asks, dhcpv4.WithClientIP(other)}, "NAK 255.255.255.255:68"},
+		"relayed":              {modifiers{dhcpv4.WithGatewayIP(other)}, "OFFER 10.20.0.77:67"},
+		"relayed, moved":       {modifiers{asks, wants(other), dhcpv4.WithGatewayIP(other)}, "NAK 10.20.0.77:67"},
+		"relayed from afar":    {modifiers{dhcpv4.WithGatewayIP(net.IP{192, 0, 2, 1})}, ""},
+		"relayed for our link": {modifiers{dhcpv4.WithGatewayIP(net.IP{192, 0, 2, 1}), forLink(net.IP{10, 20, 0, 0})}, "OFFER 192.0.2.1:67"},
+		"relayed for another":  {modifiers{dhcpv4.WithGatewayIP(other), forLink(net.IP{192, 0, 2, 0})}, ""},
+		"informing":            {modifiers{dhcpv4.WithMessageType(dhcpv4.MessageTypeInform), dhcpv4.WithClientIP(other)}, "ACK 10.20.0.77:68"},
+		"declining":            {modifiers{dhcpv4.WithMessageType(dhcpv4.MessageTypeDecline), wants(own)}, ""},
+		"releasing":            {modifiers{dhcpv4.WithMessageType(dhcpv4.MessageTypeRelease)}, ""},
+		"BOOTP, not of DHCP":   {modifiers{dhcpv4.WithoutOption(dhcpv4.OptionDHCPMessageType)}, ""},
 	} {
 		req := request(t, nodeMAC, tt.req...)
-		resp, err := reply(req, Machine{Name: "gpu01", IP: nodeIP}, address)
-		must(t, err)
+		resp := reply(req, Machine{Name: "gpu01", IP: nodeIP})
 		got := ""
 		if resp != nil {
-			got = resp.MessageType().String() + " " + destination(req, resp).String()
+			got = resp.MessageType().String() + " " + destination(resp).String()
 		}
 		if got != tt.want {
 			t.Errorf("%s: got %q, want %q", name, got, tt.want)
@@ -116,8 +137,8 @@ func TestReplyAndRoute(t *testing.T) {
 
 func TestNoOfferOutsideTheNetwork(t *testing.T) {
 	for _, ip := range []netip.Addr{{}, netip.MustParseAddr("fd20::2"), netip.MustParseAddr("192.0.2.9")} {
-		if resp, err := reply(request(t, nodeMAC), Machine{IP: ip}, address); resp != nil || err != nil {
-			t.Errorf("for a machine at %v, got %v, %v", ip, resp, err)
+		if resp := reply(request(t, nodeMAC), Machine{IP: ip}); resp != nil {
+			t.Errorf("for a machine at %v, got %v", ip, resp)
 		}
 	}
 }
@@ -133,8 +154,7 @@ func FuzzReply(f *testing.F) {
 		if err != nil {
 			return
 		}
-		resp, err := reply(req, Machine{Name: "gpu01", IP: nodeIP, Boot: &Boot{}}, address)
-		must(t, err)
+		resp := reply(req, Machine{Name: "gpu01", IP: nodeIP, Boot: &Boot{}})
 		if resp == nil {
 			return
 		}

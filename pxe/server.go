@@ -6,13 +6,12 @@ package pxe
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"net/netip"
-	"syscall"
+
+	"bastionctl/internal/listen"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -25,14 +24,16 @@ type Config struct {
 	Interface string       // the cluster's interface; no other is served
 	Address   netip.Prefix // our address on it, with the network's length
 	LoaderDir string       // DefaultLoaderDir if empty
+	Domain    string       // of the nodes' names
 	Inventory Inventory
+	Pool      Pool
 	Log       *slog.Logger // slog.Default if nil
 }
 
 // Server holds the DHCP, TFTP and HTTP listeners.
 type Server struct {
 	cfg        Config
-	dhcp, tftp net.PacketConn
+	dhcp, tftp *net.UDPConn
 	http       net.Listener
 }
 
@@ -56,46 +57,18 @@ func Listen(cfg Config) (*Server, error) {
 }
 
 func (s *Server) open() (err error) {
-	ctx, device := context.Background(), onDevice(s.cfg.Interface)
-	// Only a wildcard socket hears broadcasts. Without SO_REUSEADDR and
-	// SO_REUSEPORT it collides with any server that hears this interface too,
-	// and with none that is bound to another, such as libvirt's dnsmasq.
-	if s.dhcp, err = device.ListenPacket(ctx, "udp4", fmt.Sprintf(":%d", dhcpServerPort)); err != nil {
-		return s.explain("DHCP", dhcpServerPort, err)
+	at := func(service string, addr netip.Addr, port uint16) listen.Endpoint {
+		return listen.Endpoint{Service: service, Interface: s.cfg.Interface, Addr: netip.AddrPortFrom(addr, port)}
 	}
-	if s.tftp, err = device.ListenPacket(ctx, "udp4", s.at(tftpPort)); err != nil {
-		return s.explain("TFTP", tftpPort, err)
+	// Only a wildcard socket hears broadcasts.
+	if s.dhcp, err = at("DHCP", netip.IPv4Unspecified(), DHCPPort).UDP(); err != nil {
+		return err
 	}
-	if s.http, err = device.Listen(ctx, "tcp4", s.at(HTTPPort)); err != nil {
-		return s.explain("HTTP", HTTPPort, err)
+	if s.tftp, err = at("TFTP", s.cfg.Address.Addr(), TFTPPort).UDP(); err != nil {
+		return err
 	}
-	return nil
-}
-
-func (s *Server) at(port uint16) string {
-	return netip.AddrPortFrom(s.cfg.Address.Addr(), port).String()
-}
-
-func (s *Server) explain(service string, port int, err error) error {
-	var fix string
-	switch {
-	case errors.Is(err, syscall.EADDRINUSE):
-		fix = fmt.Sprintf("; another program holds port %d: find it with `ss -tulpn sport = :%[1]d`, then stop it or keep it off %s",
-			port, s.cfg.Interface)
-	case errors.Is(err, syscall.EADDRNOTAVAIL):
-		fix = fmt.Sprintf("; add the address with `ip address add %s dev %s`", s.cfg.Address, s.cfg.Interface)
-	}
-	return fmt.Errorf("serving %s on %s: %w%s", service, s.cfg.Interface, err, fix)
-}
-
-// onDevice makes sockets that hear one interface. An address is not enough:
-// Linux accepts packets for any of its addresses on any interface.
-func onDevice(name string) *net.ListenConfig {
-	return &net.ListenConfig{Control: func(_, _ string, conn syscall.RawConn) error {
-		var bindErr error
-		err := conn.Control(func(fd uintptr) { bindErr = syscall.BindToDevice(int(fd), name) })
-		return cmp.Or(err, bindErr)
-	}}
+	s.http, err = at("HTTP", s.cfg.Address.Addr(), HTTPPort).TCP()
+	return err
 }
 
 // Serve answers until ctx ends, when it returns nil, or until a listener
@@ -110,36 +83,13 @@ func (s *Server) Serve(ctx context.Context) error {
 }
 
 // Close releases the listeners of a server that is never served.
-func (s *Server) Close() error {
-	var errs []error
-	for _, listener := range []io.Closer{s.dhcp, s.tftp, s.http} {
-		if listener == nil {
-			continue
-		}
-		if err := listener.Close(); !errors.Is(err, net.ErrClosed) {
-			errs = append(errs, err)
+func (s *Server) Close() {
+	for _, conn := range []*net.UDPConn{s.dhcp, s.tftp} {
+		if conn != nil {
+			conn.Close()
 		}
 	}
-	return errors.Join(errs...)
-}
-
-// runUntil runs serve until it fails or ctx ends, and waits for stop, which
-// must make it return.
-func runUntil(ctx context.Context, service string, serve func() error, stop func()) error {
-	stopped := make(chan struct{})
-	serving, cancel := context.WithCancel(ctx)
-	context.AfterFunc(serving, func() { stop(); close(stopped) })
-	err := serve()
-	cancel()
-	<-stopped
-	if err != nil && ctx.Err() == nil {
-		return fmt.Errorf("serving %s: %w", service, err)
+	if s.http != nil {
+		s.http.Close()
 	}
-	return nil
-}
-
-// booting finds the machine at ip, if it has something to boot.
-func (s *Server) booting(ip netip.Addr) (Machine, bool) {
-	machine, known := s.cfg.Inventory.ByIP(ip.Unmap())
-	return machine, known && machine.Boot != nil
 }

@@ -64,7 +64,7 @@ func TestDhclientGetsItsAddress(t *testing.T) {
 	sh(t, "ip -n node address flush dev eth0")
 	said := dhclient(t)
 	for _, want := range []string{"reason=BOUND", "new_ip_address=10.20.0.11", "new_subnet_mask=255.255.252.0",
-		"new_routers=10.20.0.1", "new_host_name=gpu01", "DHCPACK of 10.20.0.11 from 10.20.0.1"} {
+		"new_routers=10.20.0.1", "new_host_name=gpu01", "new_domain_name_servers=10.20.0.1", "new_domain_name=lab", "DHCPACK of 10.20.0.11 from 10.20.0.1"} {
 		if !strings.Contains(said, want+"\n") {
 			t.Errorf("no %s in\n%s", want, said)
 		}
@@ -74,12 +74,12 @@ func TestDhclientGetsItsAddress(t *testing.T) {
 
 // Requests are answered in order, so if the first answer is to the last
 // request, there was none to the others.
-func TestOnlyKnownMachinesOnTheClusterAreAnswered(t *testing.T) {
+func TestOnlyTheClusterIsAnswered(t *testing.T) {
 	inventory := serve(t, &Boot{})
-	send(t, udpOn(t, "outside", ":68"), everyone, request(t, nodeMAC, firmware("", 0)).ToBytes())
-	conn := udpOn(t, "node", ":68")
-	stranger, known := request(t, strangerMAC, firmware("", 0)), request(t, nodeMAC, firmware("", 7))
-	for _, packet := range [][]byte{[]byte("junk"), request(t, nodeMAC[:3]).ToBytes(), stranger.ToBytes(), stranger.ToBytes(), known.ToBytes()} {
+	send(t, udpOn(t, "outside", "0.0.0.0:68"), everyone, request(t, nodeMAC, firmware("", 0)).ToBytes())
+	conn := udpOn(t, "node", "0.0.0.0:68")
+	known := request(t, nodeMAC, firmware("", 7))
+	for _, packet := range [][]byte{[]byte("junk"), request(t, nodeMAC[:3]).ToBytes(), known.ToBytes()} {
 		send(t, conn, everyone, packet)
 	}
 	packet, _ := receive(t, conn)
@@ -88,12 +88,58 @@ func TestOnlyKnownMachinesOnTheClusterAreAnswered(t *testing.T) {
 	if offer.TransactionID != known.TransactionID {
 		t.Errorf("the first answer was %s", offer.Summary())
 	}
-	inventory.wantSteps(t, "stranger 52:54:00:00:00:02", "gpu01 offer UEFI")
+	inventory.wantSteps(t, "gpu01 offer UEFI")
+}
+
+func TestUdhcpcBorrowsAnAddressThatNobodyHas(t *testing.T) {
+	inventory := serve(t, &Boot{})
+	sh(t, "ip -n node link add link eth0 bmc up address "+strangerMAC.String()+" type macvlan; ip netns exec node sh -c 'echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore'")
+	said := sh(t, "ip netns exec node busybox udhcpc -fnq -T 10 -i bmc -x hostname:bmc1 -V board -s /bin/true 2>&1")
+	if !strings.Contains(said, "lease of 10.20.0.100 obtained from 10.20.0.1, lease time 3600") {
+		t.Errorf("udhcpc said %s", said)
+	}
+	inventory.wantSteps(t, "met {52:54:00:00:00:02  board bmc1", "avoided 10.20.0.99", "met")
+}
+
+func TestAStrangersRequests(t *testing.T) {
+	inventory := serve(t, &Boot{})
+	conn := udpOn(t, "node", "0.0.0.0:68")
+	ask := func(kind dhcpv4.MessageType, modifiers ...dhcpv4.Modifier) {
+		send(t, conn, everyone, request(t, strangerMAC, append(modifiers, firmware("", 7), dhcpv4.WithMessageType(kind))...).ToBytes())
+	}
+	told := func(want string) {
+		t.Helper()
+		packet, _ := receive(t, conn)
+		resp, err := dhcpv4.FromBytes(packet)
+		must(t, err)
+		if got := fmt.Sprint(resp.MessageType(), " ", resp.YourIPAddr, " ", resp.IPAddressLeaseTime(0), resp.BootFileName); got != want {
+			t.Errorf("told %q, want %q", got, want)
+		}
+	}
+	has, wants := dhcpv4.WithClientIP(net.IP{10, 20, 0, 99}), func(last byte) dhcpv4.Modifier {
+		return dhcpv4.WithOption(dhcpv4.OptRequestedIPAddress(net.IP{10, 20, 0, last}))
+	}
+	ask(dhcpv4.MessageTypeRequest, wants(50)) // another server's, for all we know
+	ask(dhcpv4.MessageTypeRequest, has)
+	told("ACK 10.20.0.99 1h0m0s")
+	ask(dhcpv4.MessageTypeRequest, wants(11))
+	told("NAK 0.0.0.0 0s")
+	ask(dhcpv4.MessageTypeRequest, wants(50), dhcpv4.WithOption(dhcpv4.OptServerIdentifier(address.Addr().AsSlice())))
+	told("NAK 0.0.0.0 0s")
+	ask(dhcpv4.MessageTypeInform, has)
+	told("ACK 0.0.0.0 0s")
+	ask(dhcpv4.MessageTypeRelease, has)
+	inventory.wantSteps(t, "released 10.20.0.99")
+	ask(dhcpv4.MessageTypeDecline, wants(99))
+	inventory.wantSteps(t, "avoided 10.20.0.99")
+	ask(dhcpv4.MessageTypeDiscover, dhcpv4.WithOption(dhcpv4.OptRelayAgentInfo(dhcpv4.OptGeneric(dhcpv4.AgentCircuitIDSubOption, []byte("Gi1/7")))))
+	told("OFFER 10.20.0.100 1h0m0s")
+	inventory.wantSteps(t, "met {52:54:00:00:00:02 UEFI   Gi1/7}")
 }
 
 func TestEachExchangeIsReportedOnce(t *testing.T) {
 	inventory := serve(t, &Boot{})
-	conn := udpOn(t, "node", ":68")
+	conn := udpOn(t, "node", "0.0.0.0:68")
 	discover := request(t, nodeMAC, firmware("", 0))
 	accept := request(t, nodeMAC, firmware("", 0), dhcpv4.WithMessageType(dhcpv4.MessageTypeRequest), dhcpv4.WithClientIP(nodeIP.AsSlice()))
 	for _, req := range []*dhcpv4.DHCPv4{discover, discover, accept, request(t, nodeMAC, firmware("", 0)), request(t, nodeMAC, firmware("", 11))} {
@@ -135,9 +181,9 @@ func TestTFTPOptions(t *testing.T) {
 	loader, err := os.Stat(DefaultLoaderDir + "/" + uefiLoader)
 	must(t, err)
 	conn := udpOn(t, "node", "10.20.0.11:0")
-	for _, tt := range []struct{ option, asked, granted string }{{"tsize", "0", fmt.Sprint(loader.Size())}, {"blksize", "9000", "1468"}} {
+	for _, tt := range []struct{ option, asked, granted string }{{"tsize", "0", fmt.Sprint(loader.Size())}, {"blksize", "9000", "1468"}, {"BLKSIZE", "1024", "1024"}} {
 		got, from := tftpRead(t, conn, uefiLoader+"\xff", tt.option, tt.asked)
-		if want := "\x00\x06" + tt.option + "\x00" + tt.granted + "\x00"; got != want {
+		if want := "\x00\x06" + strings.ToLower(tt.option) + "\x00" + tt.granted + "\x00"; got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 		send(t, conn, from, []byte("\x00\x05\x00\x08User aborted the transfer\x00"))
@@ -148,7 +194,7 @@ func TestTFTPOptions(t *testing.T) {
 
 func TestCurlGetsTheBootFiles(t *testing.T) {
 	kernel := strings.Repeat("kernel", 10000)
-	inventory := serve(t, &Boot{Args: []string{"quiet", "panic=10"}, Kernel: fileOf(kernel), Initrd: fileOf("initrd")})
+	inventory := serve(t, &Boot{Args: func() []string { return []string{"quiet", "panic=10"} }, Kernel: fileOf(kernel), Initrd: fileOf("initrd")})
 	const script = `#!ipxe
 kernel http://10.20.0.1:7080/kernel.img initrd=initrd.img quiet panic=10 || exit 1
 initrd --name initrd.img http://10.20.0.1:7080/initrd.img || exit 1
@@ -169,7 +215,7 @@ func TestFailuresReachTheLoader(t *testing.T) {
 	short := fileOf("kernel")
 	short.Size++
 	missing := File{Size: 1, Open: func() (io.ReadCloser, error) { return nil, os.ErrNotExist }}
-	inventory := serve(t, &Boot{Args: []string{"a b"}, Kernel: short, Initrd: missing})
+	inventory := serve(t, &Boot{Args: func() []string { return []string{"a b"} }, Kernel: short, Initrd: missing})
 	if got := curl(t, bootURL(address.Addr(), scriptName)); got != "#!ipxe\nexit 1\n" {
 		t.Errorf("with a bad argument, got the script %q", got)
 	}
@@ -182,7 +228,7 @@ func TestFailuresReachTheLoader(t *testing.T) {
 	if got, _ := tftpRead(t, udpOn(t, "node", "10.20.0.11:0"), "ipxe.iso"); got != tftpNotFound {
 		t.Errorf("for a file that is no loader, got %.40q", got)
 	}
-	inventory.wantSteps(t, `gpu01 unsent kernel argument "a b" would not pass through iPXE unchanged`, "gpu01 unsent EOF", "gpu01 unsent file does not exist")
+	inventory.wantSteps(t, `gpu01 unsent boot.ipxe: kernel argument "a b" would not pass through iPXE unchanged`, "gpu01 unsent kernel.img: EOF", "gpu01 unsent initrd.img: file does not exist")
 }
 
 func TestFilesGoOnlyToMachinesThatShouldBoot(t *testing.T) {
@@ -207,7 +253,7 @@ func TestListenOpensAllOrNone(t *testing.T) {
 		t.Helper()
 		server, err := Listen(Config{Interface: iface, Address: address})
 		if err == nil {
-			must(t, server.Close())
+			server.Close()
 		}
 		if (err == nil) != (want == "") || !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("got error %v, want %q", err, want)
@@ -215,7 +261,7 @@ func TestListenOpensAllOrNone(t *testing.T) {
 	}
 	listen("", "finding cluster interface")
 	// These sockets have SO_REUSEADDR and SO_REUSEPORT, as most DHCP servers' do.
-	for device, want := range map[string]string{"": "holds port 67", "lan": "holds port 67", "wan": ""} {
+	for device, want := range map[string]string{"": `"pxe.test" (pid `, "lan": "holds port 67", "wan": ""} {
 		rival, err := server4.NewIPv4UDPConn(device, &net.UDPAddr{Port: 67})
 		must(t, err)
 		listen("lan", want)
@@ -227,7 +273,7 @@ func TestListenOpensAllOrNone(t *testing.T) {
 	rival.Close()
 	listen("lan", "")
 	sh(t, "ip address flush dev lan")
-	listen("lan", "ip address add 10.20.0.1/22 dev lan")
+	listen("lan", "lacks the address 10.20.0.1")
 }
 
 func TestCheckLoaders(t *testing.T) {

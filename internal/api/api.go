@@ -23,7 +23,6 @@ var GetStatus = Endpoint[None, Status]{"GET", "/status"}
 // For root.
 var (
 	ListEvents   = Endpoint[EventQuery, []Event]{"POST", "/events/query"}
-	AddNode      = Endpoint[NewNode, Node]{"POST", "/nodes"}
 	RemoveNodes  = Endpoint[Selection, []string]{"POST", "/nodes/remove"}
 	OrderNodes   = Endpoint[Reimage, []Node]{"POST", "/nodes/reimage"}
 	CancelOrders = Endpoint[Selection, []Node]{"POST", "/nodes/cancel"}
@@ -77,13 +76,6 @@ type Order struct {
 	Cancelled bool   `json:"cancelled,omitempty"` // by the admin, or by another node's failure
 	Failure   string `json:"failure,omitempty"`   // why it was closed without success
 	Batch     int    `json:"batch,omitempty"`     // of a rolling one
-}
-
-// NewNode describes a machine to add.
-type NewNode struct {
-	Name string     `json:"name"`
-	MAC  string     `json:"mac"`
-	IP   netip.Addr `json:"ip,omitzero"`
 }
 
 // Selection names nodes, as in gpu[01-08].
@@ -146,6 +138,7 @@ type EventQuery struct {
 // Logs is a node's story.
 type Logs struct {
 	Events       []Event `json:"events"`
+	Cause        string  `json:"cause"`   // the likely one, if its boot stalls or loops
 	Failure      string  `json:"failure"` // of its latest reimage
 	Journal      string  `json:"journal"` // its own warnings, also from a trial that failed
 	JournalError string  `json:"journal_error"`

@@ -47,12 +47,13 @@ func Main() int {
 func (a *app) root() *cobra.Command {
 	cobra.EnableCommandSorting = false
 	root := group("bastionctl", "Run a GPU cluster from its bastion",
-		a.initCommand(), a.installCommand(), a.confirmCommand(), a.statusCommand(), a.eventsCommand(),
+		a.doctorCommand(), a.initCommand(), a.installCommand(), a.confirmCommand(), a.statusCommand(), a.eventsCommand(),
 		group("image", "Make, compare and remove the systems that nodes run", a.imageBuildCommand(), a.imageImportCommand(), a.imageCaptureCommand(),
 			a.imageListCommand(), a.imageShowCommand(), a.imageDiffCommand(), a.imageRemoveCommand()),
-		group("node", "Add, list, tag, drain and remove compute servers", a.nodeAddCommand(), a.nodeListCommand(), a.nodeLogsCommand(),
+		group("node", "Find, add, list, tag, drain and remove compute servers",
+			a.nodeAddCommand(), a.nodeDiscoverCommand(), a.nodeImportCommand(), a.nodeExportCommand(), a.nodeListCommand(), a.nodeLogsCommand(),
 			a.nodeTagCommand("tag", "Give nodes tags, for USER+TAG and @TAG", true), a.nodeTagCommand("untag", "Take tags from nodes", false),
-			a.nodeDrainCommand(), a.nodeResumeCommand(), a.nodeRemoveCommand()),
+			a.nodeDrainCommand(), a.nodeResumeCommand(), a.nodeReplaceCommand(), a.nodeRemoveCommand()),
 		a.reimageCommand(), group("rollout", "Watch or cancel reimages that are under way", a.rolloutWatchCommand(), a.rolloutCancelCommand()),
 		a.execCommand(),
 		group("user", "Add, import, list and disable the people who may log in",

@@ -14,7 +14,6 @@ func TestMistakesAreExplained(t *testing.T) {
 		"statsu":                    "did you mean `bastionctl status`",
 		"node frobnicate":           "see `bastionctl node --help`",
 		"node add gpu01":            `"mac" not set`,
-		"node add a --mac m --ip x": "not an address",
 		"reimage":                   "usage: bastionctl reimage NODES",
 		"reimage a --yse":           "unknown flag",
 		"node remove gpu01":         "add --yes",

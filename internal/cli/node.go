@@ -3,8 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"net/netip"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -14,20 +12,16 @@ import (
 
 func (a *app) nodeAddCommand() *cobra.Command {
 	var request api.NewNode
-	var ip string
-	cmd := command("add NAME --mac MAC [--ip IP]", "Make a machine known; it is not touched until you reimage it", 1, func(ctx context.Context, args []string) (err error) {
+	cmd := command("add NAME --mac MAC [--ip IP]", "Make a machine known; it is not touched until you reimage it", 1, func(ctx context.Context, args []string) error {
 		request.Name = args[0]
-		if request.IP, err = netip.ParseAddr(ip); err != nil && ip != "" {
-			return fmt.Errorf("--ip %q is not an address, such as 10.20.0.11", ip)
-		}
-		n, err := api.AddNode.Call(ctx, a.client, request)
+		added, err := api.AddNodes.Call(ctx, a.client, api.NewNodes{Nodes: []api.NewNode{request}})
 		if err != nil {
 			return err
 		}
-		return a.show(n, func() { a.say("%s has the address %s.", n.Name, n.IP) })
+		return a.show(added[0], func() { a.say("%s has the address %s.", added[0].Name, added[0].IP) })
 	})
-	cmd.Flags().StringVar(&request.MAC, "mac", "", "of the network card that faces the bastion")
-	cmd.Flags().StringVar(&ip, "ip", "", "its fixed address (default: the first free one)")
+	cmd.Flags().StringSliceVar(&request.MACs, "mac", nil, "of the network card that faces the bastion; several if either may")
+	cmd.Flags().StringVar(&request.IP, "ip", "", "its fixed address (default: the first free one)")
 	require(cmd, "mac")
 	return a.withJSON(cmd)
 }

@@ -39,12 +39,20 @@ func withConfig(run func(context.Context, config.Config) error) func(context.Con
 	}
 }
 
+func parseAddress(text string) (netip.Prefix, error) {
+	address, err := netip.ParsePrefix(text)
+	if err != nil {
+		err = fmt.Errorf("--address %q is not an address with its network's length, such as 10.20.0.1/24", text)
+	}
+	return address, err
+}
+
 func (a *app) initCommand() *cobra.Command {
 	cfg := config.Default()
 	var address string
 	cmd := rootCommand("init --lan IFACE --address CIDR", "Write the configuration", func(ctx context.Context) (err error) {
-		if cfg.Network.Address, err = netip.ParsePrefix(address); err != nil {
-			return fmt.Errorf("--address %q is not an address with its network's length, such as 10.20.0.1/24", address)
+		if cfg.Network.Address, err = parseAddress(address); err != nil {
+			return err
 		}
 		if cfg, err = host.Init(ctx, cfg); err != nil {
 			return err

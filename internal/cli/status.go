@@ -93,26 +93,3 @@ func (a *app) printEvents(events []api.Event) {
 		return []string{e.Time.Local().Format(time.DateTime), cmp.Or(e.Node, "-"), e.Kind, e.Text}
 	})
 }
-
-func (a *app) nodeLogsCommand() *cobra.Command {
-	var query api.EventQuery
-	cmd := command("logs NODE", "Show a node's events and its journal's warnings, and why its reimage failed", 1, func(ctx context.Context, args []string) error {
-		query.Node = args[0]
-		logs, err := api.NodeLogs.Call(ctx, a.client, query)
-		if err != nil {
-			return err
-		}
-		return a.show(logs, func() {
-			a.printEvents(logs.Events)
-			fmt.Fprint(a.out, "\n", printable(logs.Journal))
-			if logs.JournalError != "" {
-				a.say("Its journal cannot be read: %s.", printable(logs.JournalError))
-			}
-			if logs.Failure != "" {
-				a.say("\nIts last %s.", logs.Failure)
-			}
-		})
-	})
-	cmd.Flags().IntVar(&query.Limit, "last", 40, "how many events to show")
-	return a.withJSON(cmd)
-}

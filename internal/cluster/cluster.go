@@ -18,12 +18,14 @@ import (
 	"bastionctl/images/chain"
 	"bastionctl/internal/gpu"
 	"bastionctl/internal/nodeset"
+	"bastionctl/pxe"
 )
 
 // Options are what a Cluster needs from its surroundings.
 type Options struct {
 	Path    string       // of the store
 	Network netip.Prefix // the bastion's address on the cluster's network
+	Pool    pxe.Range    // of addresses to lend
 	Now     func() time.Time
 	Log     *slog.Logger
 
@@ -51,7 +53,8 @@ type Cluster struct {
 	flushed   time.Time
 	unwritten error // why the last change could not be stored
 	chains    map[need]*chain.Chain
-	strangers map[string]bool // MACs already told of
+	index     index
+	strangers strangers
 }
 
 // Open loads the cluster from its store, which it creates if need be.
@@ -62,7 +65,7 @@ func Open(options Options) (*Cluster, error) {
 	}
 	c := &Cluster{
 		Options: options, ID: m.Cluster, meta: m, store: s, started: options.Now(),
-		nodes: map[string]*node{}, images: map[string]Image{}, strangers: map[string]bool{},
+		nodes: map[string]*node{}, images: map[string]Image{},
 		homes: map[int]string{}, arrivals: map[visit]time.Time{}, settings: newSettings(), chains: map[need]*chain.Chain{},
 	}
 	if err := c.load(); err != nil {
@@ -75,6 +78,8 @@ func (c *Cluster) load() error {
 	nodes, nodesErr := all[Node](c.store, nodeBucket)
 	named, imagesErr := all[Image](c.store, imageBucket)
 	homes, homesErr := all[home](c.store, homeBucket)
+	met, strangersErr := all[Stranger](c.store, strangerBucket)
+	c.strangers = newStrangers(met)
 	c.adopt(change{nodes: nodes, images: named, homes: homes})
 	for _, n := range c.nodes {
 		if err := c.checkAddress(n.IP); err != nil {
@@ -85,7 +90,7 @@ func (c *Cluster) load() error {
 			n.working = c.started // it may well be, and has yet to say so
 		}
 	}
-	return errors.Join(nodesErr, imagesErr, homesErr)
+	return errors.Join(nodesErr, imagesErr, homesErr, strangersErr)
 }
 
 // Close saves the last events.
@@ -98,11 +103,12 @@ func (c *Cluster) Close() error {
 // commit makes a change durable, and only then visible.
 func (c *Cluster) commit(ch change) error {
 	told := ch.events
-	ch.events, ch.homes = slices.Concat(c.unsaved.events, told), c.unsaved.homes
+	ch.events, ch.homes, ch.strangers = slices.Concat(c.unsaved.events, told), c.unsaved.homes, c.strangers.unsaved()
 	if c.unwritten = c.store.write(ch); c.unwritten != nil {
 		return c.unwritten
 	}
 	c.unsaved = change{}
+	clear(c.strangers.changed)
 	for _, event := range told {
 		c.log(event)
 	}
@@ -144,6 +150,7 @@ func (c *Cluster) adopt(ch change) {
 	}
 	if len(ch.nodes)+len(ch.removed) > 0 {
 		c.listHosts()
+		c.reindex()
 	}
 }
 
@@ -156,6 +163,7 @@ type Status struct {
 	Node
 	State    State
 	Detail   string
+	Cause    string // the likely one, if its boot stalls or loops
 	Image    string
 	Warnings []string
 	Users    []int
@@ -165,7 +173,7 @@ type Status struct {
 }
 
 func (c *Cluster) status(n *node) Status {
-	s := Status{Node: n.Node, Image: n.Good.ImageName}
+	s := Status{Node: n.Node, Image: n.Good.ImageName, Cause: n.cause(c.Now())}
 	s.State, s.Detail = n.judge(c.started, c.Now())
 	if n.link != nil {
 		s.Warnings, s.Users, s.Missing, s.GPUs = n.report.Warnings, n.report.Users, n.report.Missing, n.report.GPUs
@@ -197,25 +205,6 @@ func (c *Cluster) statuses(nodes []*node) (statuses []Status) {
 		statuses = append(statuses, c.status(n))
 	}
 	return statuses
-}
-
-// Find returns the node that matches.
-func (c *Cluster) Find(match func(Node) bool) (Node, bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if n := c.find(match); n != nil {
-		return n.Node, true
-	}
-	return Node{}, false
-}
-
-func (c *Cluster) find(match func(Node) bool) *node {
-	for _, n := range c.nodes {
-		if match(n.Node) {
-			return n
-		}
-	}
-	return nil
 }
 
 func (c *Cluster) selectNodes(expr string) ([]*node, error) {

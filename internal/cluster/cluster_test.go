@@ -30,7 +30,7 @@ func newFixture(t *testing.T) *fixture {
 	})
 	t.Cleanup(func() { f.Close() })
 	for i := byte(1); i <= 2; i++ {
-		_, nodeErr := f.AddNode(fmt.Sprintf("gpu%02d", i), fmt.Sprintf("52:54:00:00:00:%02x", i), netip.Addr{})
+		_, nodeErr := f.add(fmt.Sprintf("gpu%02d", i), fmt.Sprintf("52:54:00:00:00:%02x", i), "")
 		_, imageErr := f.AddImage(Image{Name: fmt.Sprint("v", i), ID: images.Hash{i}}, func() error { return nil })
 		f.must(nodeErr, imageErr)
 	}
@@ -133,11 +133,10 @@ func TestBadNodesAreRefused(t *testing.T) {
 		{"gpu03", mac, "10.20.0.255", "broadcast"},
 		{"gpu03", mac, "10.21.0.5", "outside"},
 	} {
-		ip, _ := netip.ParseAddr(c[2])
-		_, err := f.AddNode(c[0], c[1], ip)
+		_, err := f.add(c[0], c[1], c[2])
 		f.refused(err, c[3])
 	}
-	_, err := f.AddNode("gpu01", "5254.0000.0001", netip.Addr{})
+	_, err := f.add("gpu01", "5254.0000.0001", "")
 	if f.must(err); len(f.Nodes()) != 2 {
 		t.Errorf("nodes: %v", f.Nodes())
 	}
@@ -147,8 +146,8 @@ func TestARemovedNodesAddressWaitsForIt(t *testing.T) {
 	f := newFixture(t)
 	old := f.node("gpu01")
 	_, removeErr := f.RemoveNodes("gpu01")
-	other, otherErr := f.AddNode("gpu03", "52:54:00:00:00:03", netip.Addr{})
-	renamed, renamedErr := f.AddNode("a100", old.MACs[0], netip.Addr{})
+	other, otherErr := f.add("gpu03", "52:54:00:00:00:03", "")
+	renamed, renamedErr := f.add("a100", old.MACs[0], "")
 	if f.must(removeErr, otherErr, renamedErr); other.IP == old.IP || renamed.IP != old.IP || renamed.ID != old.ID {
 		t.Errorf("after %+v came %+v and %+v", old, other, renamed)
 	}

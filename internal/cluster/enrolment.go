@@ -26,6 +26,8 @@ func (c *Cluster) enrolling(a Applicant) (*node, error) {
 		return nil, errors.New("this machine is not a node of the cluster")
 	case a.From.Port() >= 1024:
 		return nil, errors.New("only root on a node may enrol it")
+	}
+	switch n.trail, n.wakes = (trail{}), 0; { // its init runs
 	case n.Key != nil:
 		c.lostKey(n)
 		return nil, fmt.Errorf("%s has a key already: if its disk was replaced, bastionctl reimage %[1]s --new-key", n.Name)
@@ -48,6 +50,7 @@ func (c *Cluster) Apply(a Applicant, report wire.Report) (wire.Order, error) {
 	if err != nil {
 		return wire.Order{}, err
 	}
+	c.tellLog(n, clean(report).Log)
 	c.sign(n, "enrolling", "preparing its disk")
 	return n.Order, c.settle(n, wire.Report{Failure: clean(report).Failure})
 }

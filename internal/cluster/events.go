@@ -53,7 +53,7 @@ func (c *Cluster) tellState(n *node) {
 }
 
 func (c *Cluster) flush() error {
-	if len(c.unsaved.events)+len(c.unsaved.homes) == 0 {
+	if len(c.unsaved.events)+len(c.unsaved.homes)+len(c.strangers.changed) == 0 {
 		return nil
 	}
 	return c.commit(change{})

@@ -40,7 +40,7 @@ func (c *Cluster) SetTagged(expr string, tagged bool, tags []string) ([]Status, 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, tag := range tags {
-		if err := c.checkTag(tag); err != nil {
+		if err := checkTag(tag, c.nodes[tag] != nil); err != nil {
 			return nil, err
 		}
 	}
@@ -56,11 +56,11 @@ func (c *Cluster) SetTagged(expr string, tagged bool, tags []string) ([]Status, 
 	})
 }
 
-func (c *Cluster) checkTag(tag string) error {
+func checkTag(tag string, isNode bool) error {
 	if !tagName.MatchString(tag) {
 		return fmt.Errorf("%.40q cannot be a tag: use up to 32 of a-z, 0-9, '_', '.' and '-', as in a100", tag)
 	}
-	if c.nodes[tag] != nil {
+	if isNode {
 		return errors.New(tag + " is a node, so USER+" + tag + " could mean either: choose another tag")
 	}
 	return nil

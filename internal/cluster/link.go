@@ -39,6 +39,7 @@ func (c *Cluster) Connect(key ed25519.PublicKey, first wire.Report) (*Link, erro
 	changed := make(chan struct{}, 1)
 	n.link = &Link{Changed: changed, changed: changed, cluster: c, node: n, revision: c.settings.revision}
 	n.wakes, n.nextWake, n.sign, n.signTime = 0, time.Time{}, "", time.Time{}
+	n.trail = trail{}
 	n.link.nudge()
 	c.observe(n, clean(first))
 	return n.link, nil
@@ -103,6 +104,7 @@ func (c *Cluster) observe(n *node, report wire.Report) {
 	if report.Stage == wire.Preparing && report.Boot != old.Boot {
 		c.tell(n.Name, "booted", "from %s", report.Boot.From)
 	}
+	c.tellLog(n, report.Log)
 	if fetch := report.Fetch; fetch.Done && fetch.Error == "" && fetch != old.Fetch && fetch.Order == n.Order.Number {
 		c.tell(n.Name, "fetched", "%s, with %.1f MB over the network", n.Order.ImageName, float64(fetch.Progress.Received)/1e6)
 	}
@@ -156,21 +158,19 @@ func (l *Link) Close(silent bool) {
 	c.tellState(n)
 }
 
-const maxLines = 20
-
 // clean makes a report's text plain and bounds it: root on a node may lie.
 func clean(r wire.Report) wire.Report {
 	for _, text := range []*string{&r.Boot.From, &r.Running.ImageName, &r.Fetch.Error, &r.Failure.Reason, &r.Fetch.Complaint.Reason, &r.Previous.ImageName, &r.Running.KernelArgs} {
 		*text = plain(*text)
 	}
-	for _, lines := range []*[]string{&r.Problems, &r.Warnings, &r.Busy} {
+	for _, lines := range []*[]string{&r.Problems, &r.Warnings, &r.Busy, &r.Log} {
 		var kept []string
-		for _, line := range (*lines)[:min(len(*lines), maxLines)] {
+		for _, line := range (*lines)[:min(len(*lines), wire.MaxLines)] {
 			kept = append(kept, plain(line))
 		}
 		*lines = kept
 	}
-	r.Devices = slices.Clone(r.Devices[:min(len(r.Devices), maxLines)])
+	r.Devices = slices.Clone(r.Devices[:min(len(r.Devices), wire.MaxLines)])
 	for i, d := range r.Devices {
 		r.Devices[i] = kmod.Device{Role: plain(d.Role), Modalias: plain(d.Modalias), Module: plain(d.Module)}
 	}

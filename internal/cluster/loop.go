@@ -43,6 +43,7 @@ func (c *Cluster) step() (next Node, due bool) {
 	var longest *node
 	for _, n := range c.nodes {
 		c.tellState(n)
+		c.tellCause(n)
 		if n.needsWaking(c.started, now) && (longest == nil || n.nextWake.Before(longest.nextWake)) {
 			longest = n
 		}
@@ -84,38 +85,4 @@ func (c *Cluster) countWake(n *node) {
 func (n *node) needsWaking(started, now time.Time) bool {
 	mayBeRunning := n.Key != nil && now.Sub(started) < rejoin
 	return n.link == nil && n.wantedOn() && !mayBeRunning && !now.Before(n.nextWake)
-}
-
-// Sign records a step of a node's boot, as seen from outside.
-func (c *Cluster) Sign(name, kind, text string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if n := c.nodes[name]; n != nil {
-		c.sign(n, kind, plain(text))
-	}
-}
-
-// sign ignores a linked node: its users could otherwise fill the record by
-// asking for boot files, and its own reports say more.
-func (c *Cluster) sign(n *node, kind, text string) {
-	if n.link != nil {
-		return
-	}
-	if text != n.sign {
-		c.tell(n.Name, kind, "%s", text)
-	}
-	n.sign, n.signTime = text, c.Now()
-	c.tellState(n)
-}
-
-const maxStrangers = 256
-
-// Stranger records, once, that an unknown machine asked for an address.
-func (c *Cluster) Stranger(mac string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.strangers[mac] && len(c.strangers) < maxStrangers {
-		c.strangers[mac] = true
-		c.tell("", "stranger", "ignored %s: if it is a node, bastionctl node add NAME --mac %[1]s", plain(mac))
-	}
 }

@@ -86,6 +86,11 @@ type observed struct {
 	sign     string
 	signTime time.Time
 
+	trail     trail
+	bootMAC   string
+	toldCause string
+	initLog   []string // as told
+
 	working time.Time // when it last reported that it could take logins
 
 	state    State // as last told in an event

@@ -3,6 +3,7 @@ package cluster
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"bastionctl/images/cmdline"
@@ -69,7 +70,9 @@ func (c *Cluster) Order(request Reimage) ([]Status, error) {
 		return nil, err
 	}
 	for _, n := range selected {
-		n.wakes, n.nextWake = 0, time.Time{}
+		if n.wakes, n.nextWake, n.trail = 0, (time.Time{}), (trail{}); n.Good.Number == 0 {
+			n.sign, n.signTime = "", time.Time{} // it had nothing to boot
+		}
 		if request.NewKey {
 			n.unlink()
 		}
@@ -105,7 +108,7 @@ func (c *Cluster) settle(n *node, report wire.Report) error {
 	tell := func(kind, format string, args ...any) {
 		events = append(events, c.event(n.Name, kind, format, args...))
 	}
-	failure := fmt.Sprintf("reimage with %s failed: %s", n.Order.ImageName, report.Failure.Reason)
+	failure := fmt.Sprintf("reimage with %s failed: %s", n.Order.ImageName, strings.ReplaceAll(report.Failure.Reason, "reimage NODE ", "reimage "+n.Name+" "))
 	passed := report.Proven && report.Running.Number == n.Order.Number || report.Good == n.Order.Number
 	switch running := report.Running; {
 	case n.Good.Number == n.Order.Number:

@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"fmt"
-	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -174,7 +173,7 @@ func TestTags(t *testing.T) {
 	if r.must(err, untagErr); fmt.Sprint(r.node("gpu01").Tags, r.node("gpu02").Tags) != "[] [a100]" {
 		t.Errorf("got %+v", r.Nodes())
 	}
-	_, err = r.AddNode("a100", "52:54:00:00:00:09", netip.Addr{})
+	_, err = r.add("a100", "52:54:00:00:00:09", "")
 	r.refused(err, "is a tag")
 	r.reports[0].Users, r.reports[1].Missing = []int{1}, []int{2}
 	r.pass(0)

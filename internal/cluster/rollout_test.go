@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"fmt"
-	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -23,7 +22,7 @@ func newRack(t *testing.T, request Reimage) *rack {
 	r := &rack{fixture: newFixture(t), links: map[string]*Link{}, reports: map[string]wire.Report{}}
 	for i := 1; i <= 6; i++ {
 		name := fmt.Sprintf("gpu%02d", i)
-		_, err := r.AddNode(name, fmt.Sprintf("52:54:00:00:00:%02x", i), netip.Addr{})
+		_, err := r.add(name, fmt.Sprintf("52:54:00:00:00:%02x", i), "")
 		r.must(err)
 		r.links[name], r.reports[name] = r.install(name)
 	}

@@ -20,13 +20,14 @@ const (
 	keptEvents  = 100_000
 )
 
-// Every value is JSON. Events are keyed by sequence number, homes by uid, the others by name.
+// Every value is JSON. Events are keyed by sequence number, homes by uid, strangers by MAC, the others by name.
 const (
-	metaBucket  = "meta"
-	nodeBucket  = "nodes"
-	imageBucket = "images"
-	eventBucket = "events"
-	homeBucket  = "homes"
+	metaBucket     = "meta"
+	nodeBucket     = "nodes"
+	imageBucket    = "images"
+	eventBucket    = "events"
+	homeBucket     = "homes"
+	strangerBucket = "strangers"
 )
 
 type meta struct {
@@ -54,6 +55,7 @@ type change struct {
 	homes   []home
 
 	removedImages []string
+	strangers     map[string]*Stranger // nil for one that is forgotten
 }
 
 func openStore(path string) (store, meta, error) {
@@ -80,7 +82,7 @@ func prepare(tx *bbolt.Tx, m *meta) error {
 			return fmt.Errorf("it has format %d, which needs a newer bastionctl", m.Format)
 		}
 	}
-	for _, name := range []string{metaBucket, nodeBucket, imageBucket, eventBucket, homeBucket} {
+	for _, name := range []string{metaBucket, nodeBucket, imageBucket, eventBucket, homeBucket, strangerBucket} {
 		if _, err := tx.CreateBucketIfNotExists([]byte(name)); err != nil {
 			return err
 		}
@@ -115,6 +117,13 @@ func (s store) write(c change) error {
 		}
 		for _, h := range c.homes {
 			err = errors.Join(err, put(tx, homeBucket, []byte(strconv.Itoa(h.UID)), h))
+		}
+		for mac, s := range c.strangers {
+			if s == nil {
+				err = errors.Join(err, tx.Bucket([]byte(strangerBucket)).Delete([]byte(mac)))
+			} else {
+				err = errors.Join(err, put(tx, strangerBucket, []byte(mac), s))
+			}
 		}
 		for _, event := range c.events {
 			err = errors.Join(err, appendEvent(tx, event))

@@ -3,12 +3,14 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"net/netip"
 	"os"
+	"strings"
 
 	"github.com/pelletier/go-toml/v2"
 
@@ -62,8 +64,14 @@ type Network struct {
 	Address netip.Prefix `toml:"address" json:"address" comment:"The bastion's address on it. Nodes get theirs from the same subnet."`
 	WAN     string       `toml:"wan" json:"wan" comment:"The interface that faces the outside (optional)."`
 
+	Pool   string `toml:"pool,omitempty" json:"pool" comment:"The addresses that BMCs and unknown machines may borrow."`
+	Domain string `toml:"domain,omitempty" json:"domain" comment:"The DNS domain of the nodes."`
+
 	LANHasDefaultRoute bool `toml:"lan_has_default_route,omitempty" json:"lan_has_default_route" comment:"Serve the cluster on lan even though the default route is there."`
 }
+
+// DomainName returns the nodes' domain. The default lies under one that ICANN keeps for private use.
+func (n Network) DomainName() string { return cmp.Or(strings.ToLower(n.Domain), "cluster.internal") }
 
 // SSH holds the two ports that the outside can always reach, and who vouches for users.
 type SSH struct {

@@ -25,6 +25,8 @@ func (c Config) Validate() error {
 		at("network.lan", checkLAN(c.Network.LAN)),
 		at("network.address", checkAddress(c.Network.Address)),
 		at("network.wan", checkWAN(c.Network)),
+		at("network.pool", checkPool(c.Network)),
+		at("network.domain", checkDomain(c.Network.DomainName())),
 		at("ssh.port", checkPorts(c.SSH.Port)),
 		at("ssh.admin_port", checkAdminPort(c.SSH)),
 		at("ssh.trusted_user_ca_keys", checkOptionalPath(c.SSH.TrustedUserCAKeys)),
@@ -34,6 +36,16 @@ func (c Config) Validate() error {
 		at("reimage.background_mbit", checkRate(c.Reimage.BackgroundMbit)),
 		checkKernel(c.Kernel),
 	)
+}
+
+var domainName = regexp.MustCompile(`^([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?\.)*[a-z]([a-z0-9-]{0,61}[a-z0-9])?$`)
+
+// checkDomain leaves room for a node's name, and for an answer within 512 bytes.
+func checkDomain(domain string) error {
+	if len(domain) > 100 || !domainName.MatchString(domain) {
+		return fmt.Errorf("%.120q is not a domain of up to 100 characters; use one that only the cluster has, such as gpu.example.org", domain)
+	}
+	return nil
 }
 
 func checkRate(mbit int) error {

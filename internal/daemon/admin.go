@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -25,7 +26,7 @@ func (d *daemon) viewNodes(nodes []cluster.Status) []api.Node {
 	people := d.keeper.latest.Load().directory.People()
 	return views(nodes, func(n cluster.Status) api.Node {
 		view := api.Node{
-			Name: n.Name, MACs: n.MACs, IP: n.IP, State: string(n.State), Detail: n.Detail, Image: n.Image,
+			Name: n.Name, MACs: n.MACs, IP: n.IP, State: string(n.State), Detail: cmp.Or(n.Cause, n.Detail), Image: n.Image,
 			Users: []string{}, Warnings: append([]string{}, n.Warnings...),
 			Tags: append([]string{}, n.Tags...), GPUs: n.GPUs.Total, FreeGPUs: n.GPUs.Free, Drained: n.Drained, DrainReason: n.DrainReason,
 			PreviousImage: n.Previous.ImageName, KernelArgs: n.Good.KernelArgs, Kexec: !n.NoKexec, Source: n.Source,
@@ -44,7 +45,7 @@ func (d *daemon) viewNodes(nodes []cluster.Status) []api.Node {
 
 func (d *daemon) status(context.Context, api.None) (api.Status, error) {
 	nodes := d.cluster.Nodes()
-	problems := append([]string{}, slices.Concat(host.Outages(d.cfg), d.keeper.latest.Load().problems)...)
+	problems := append([]string{}, slices.Concat(host.Outages(d.cfg), d.keeper.latest.Load().problems, d.side.problems())...)
 	if err := d.cluster.Unwritten(); err != nil {
 		problems = append(problems, fmt.Sprintf("no node restarts into a new image until %s has room: %v", host.StateDir, err))
 	}
@@ -75,16 +76,6 @@ func (d *daemon) oneNode(expr string) (cluster.Status, error) {
 func (d *daemon) listEvents(_ context.Context, query api.EventQuery) ([]api.Event, error) {
 	events, err := d.cluster.Events(query.Node, max(query.Limit, 0))
 	return views(events, func(e cluster.Event) api.Event { return api.Event(e) }), err
-}
-
-func (d *daemon) addNode(_ context.Context, n api.NewNode) (api.Node, error) {
-	added, err := d.cluster.AddNode(n.Name, n.MAC, n.IP)
-	return d.viewNodes([]cluster.Status{added})[0], err
-}
-
-func (d *daemon) removeNodes(ctx context.Context, selection api.Selection) ([]string, error) {
-	defer d.keeper.sync(ctx)
-	return d.cluster.RemoveNodes(selection.Nodes)
 }
 
 func (d *daemon) drainNodes(ctx context.Context, request api.Drain) ([]api.Node, error) {

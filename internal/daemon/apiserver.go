@@ -16,7 +16,7 @@ import (
 	"bastionctl/internal/api"
 )
 
-const maxRequest = 4 << 20
+const maxRequest = 16 << 20
 
 func listenAPI() (net.Listener, error) {
 	dir := filepath.Dir(api.Socket)
@@ -44,7 +44,9 @@ func (d *daemon) apiHandler() http.Handler {
 	proxy := func(uid int) bool { return uid == d.proxy.UID }
 	handle(mux, anyone, api.GetStatus, d.status)
 	handle(mux, root, api.ListEvents, d.listEvents)
-	handle(mux, root, api.AddNode, d.addNode)
+	handle(mux, root, api.AddNodes, d.addNodes)
+	handle(mux, root, api.ReplaceNode, d.replaceNode)
+	handle(mux, root, api.ListStrangers, d.listStrangers)
 	handle(mux, root, api.RemoveNodes, d.removeNodes)
 	handle(mux, root, api.OrderNodes, d.orderNodes)
 	handle(mux, root, api.DrainNodes, d.drainNodes)

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -32,11 +33,15 @@ type daemon struct {
 	cluster *cluster.Cluster
 	images  *images.Store
 	keeper  *keeper
+	side    sideServices
 	binary  wire.Binary
 	key     ed25519.PrivateKey // nodes pin it
 	userCA  ed25519.PrivateKey // nodes' sshd trusts it
 	proxy   accounts.User
 }
+
+// softMemory has the collector work harder before an import of many files doubles the heap.
+const softMemory = 384 << 20
 
 // Run serves the cluster until ctx ends. With ownProxy it also starts the SSH
 // proxy, which is otherwise systemd's job.
@@ -47,10 +52,13 @@ func Run(ctx context.Context, cfg config.Config, ownProxy bool, log *slog.Logger
 	if err := os.MkdirAll(host.StateDir, 0o700); err != nil {
 		return err
 	}
+	debug.SetMemoryLimit(softMemory)
 	d := &daemon{cfg: cfg, log: log}
+	var pool pxe.Range
+	pool.First, pool.Last = cfg.Network.PoolRange()
 	// The store's lock comes first: it keeps a second daemon from touching anything.
 	d.cluster, err = cluster.Open(cluster.Options{
-		Path: filepath.Join(host.StateDir, "cluster.db"), Network: cfg.Network.Address, Now: time.Now, Log: log, KernelArgs: cfg.KernelArgs,
+		Path: filepath.Join(host.StateDir, "cluster.db"), Network: cfg.Network.Address, Pool: pool, Now: time.Now, Log: log, KernelArgs: cfg.KernelArgs,
 	})
 	if err != nil {
 		return err
@@ -101,7 +109,7 @@ func (d *daemon) serve(ctx context.Context, ownProxy bool) error {
 		defer proxySocket.Close()
 	}
 	netboot, err := pxe.Listen(pxe.Config{
-		Interface: d.cfg.Network.LAN, Address: d.cfg.Network.Address, LoaderDir: pxe.DefaultLoaderDir, Inventory: newInventory(d), Log: d.log,
+		Interface: d.cfg.Network.LAN, Address: d.cfg.Network.Address, Domain: d.cfg.Network.DomainName(), Inventory: newInventory(d), Pool: d.cluster, Log: d.log,
 	})
 	if err != nil {
 		return err
@@ -111,6 +119,8 @@ func (d *daemon) serve(ctx context.Context, ownProxy bool) error {
 	group.Go(func() error { return netboot.Serve(ctx) })
 	group.Go(func() error { return d.serveHTTP(ctx, apiListener, d.apiHandler()) })
 	group.Go(func() error { return d.serveHTTP(ctx, nodeListener, d.nodeHandler()) })
+	group.Go(func() error { d.side.keep(ctx, "DNS", d.openDNS); return nil })
+	group.Go(func() error { d.side.keep(ctx, "time", d.openTime); return nil })
 	group.Go(func() error { d.keeper.run(ctx); return nil })
 	group.Go(func() error { d.cluster.Run(ctx, d.wake); return nil })
 	if ownProxy {

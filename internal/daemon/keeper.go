@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -44,6 +42,7 @@ type snapshot struct {
 	directory   accounts.Directory
 	accountsErr error // if set, directory is an earlier one
 	problems    []string
+	upstream    []netip.AddrPort // the bastion's name servers
 }
 
 // applied spares the work of applying a list that is as it last was.
@@ -94,7 +93,7 @@ func (k *keeper) sync(ctx context.Context) *snapshot {
 	defer k.mu.Unlock()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 	defer cancel()
-	old, next := k.latest.Load(), new(snapshot)
+	old, next := k.latest.Load(), &snapshot{upstream: upstream(k.cfg.Network)}
 	if old == nil {
 		old = new(snapshot)
 	}
@@ -126,7 +125,7 @@ func (k *keeper) keepNetwork(ctx context.Context) error {
 func (k *keeper) settings(directory accounts.Directory) wire.Settings {
 	settings := wire.Settings{
 		UserCA: k.userCA, Roster: directory.Roster(), People: views(directory.People(), func(u accounts.User) int { return u.UID }),
-		Disabled: directory.With(accounts.Disabled), Resolvers: resolvers(), Pace: pace(k.cfg),
+		Disabled: directory.With(accounts.Disabled), Resolvers: resolvers(k.cfg.Network), Pace: pace(k.cfg),
 	}
 	for _, share := range host.Shares(k.cfg) {
 		settings.Mounts = append(settings.Mounts, share.Mount(k.cfg.Network.Address.Addr()))
@@ -177,28 +176,4 @@ func (k *keeper) makeHomes(directory accounts.Directory) error {
 		}
 		return err
 	})
-}
-
-// resolvers returns the bastion's own name servers, those that a node can reach through NAT.
-func resolvers() []string {
-	for _, path := range []string{"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"} {
-		text, _ := os.ReadFile(path)
-		var lines []string
-		usable := false
-		for line := range strings.Lines(string(text)) {
-			switch fields := strings.Fields(line); {
-			case len(fields) < 2:
-			case fields[0] == "search":
-				lines = append(lines, strings.Join(fields, " "))
-			case fields[0] == "nameserver":
-				if ip, err := netip.ParseAddr(fields[1]); err == nil && ip.Is4() && !ip.IsLoopback() {
-					lines, usable = append(lines, "nameserver "+fields[1]), true
-				}
-			}
-		}
-		if usable {
-			return lines
-		}
-	}
-	return nil
 }

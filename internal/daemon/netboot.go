@@ -6,8 +6,6 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"slices"
-	"strings"
 	"sync"
 
 	"bastionctl/images"
@@ -45,16 +43,12 @@ func newInventory(d *daemon) *inventory {
 }
 
 func (v *inventory) ByMAC(mac net.HardwareAddr) (pxe.Machine, bool) {
-	text := mac.String()
-	return v.machine(func(n cluster.Node) bool { return slices.Contains(n.MACs, text) })
+	return v.machine(v.cluster.ByMAC(mac.String()))
 }
 
-func (v *inventory) ByIP(ip netip.Addr) (pxe.Machine, bool) {
-	return v.machine(func(n cluster.Node) bool { return n.IP == ip })
-}
+func (v *inventory) ByIP(ip netip.Addr) (pxe.Machine, bool) { return v.machine(v.cluster.ByIP(ip)) }
 
-func (v *inventory) machine(match func(cluster.Node) bool) (pxe.Machine, bool) {
-	n, found := v.cluster.Find(match)
+func (v *inventory) machine(n cluster.Node, found bool) (pxe.Machine, bool) {
 	machine := pxe.Machine{Name: n.Name, IP: n.IP}
 	order := n.BootOrder()
 	if order.Number == 0 {
@@ -65,16 +59,20 @@ func (v *inventory) machine(match func(cluster.Node) bool) (pxe.Machine, bool) {
 		v.log.Error("nothing to boot", "node", n.Name, "error", err)
 		return machine, true
 	}
-	network := v.cfg.Network.Address
+	machine.Boot = &pxe.Boot{Args: func() []string { return v.args(n, files.manifest) }, Kernel: files.kernel, Initrd: files.initrd}
+	return machine, true
+}
+
+func (v *inventory) args(n cluster.Node, manifest *images.Manifest) []string {
+	order, network := n.BootOrder(), v.cfg.Network.Address
 	params := wire.Params{
-		Cluster: v.cluster.ID, Node: n.ID, MAC: n.MACs[0], Address: netip.PrefixFrom(n.IP, network.Bits()),
-		Bastion: network.Addr(), BastionKey: keys.Public(v.key), Kernel: files.manifest.BootID(order.KernelArgs), From: wire.FromNetwork,
+		Cluster: v.cluster.ID, Node: n.ID, MAC: v.cluster.BootMAC(n), Address: netip.PrefixFrom(n.IP, network.Bits()),
+		Bastion: network.Addr(), BastionKey: keys.Public(v.key), Kernel: manifest.BootID(order.KernelArgs), From: wire.FromNetwork,
 	}
 	if n.NetbootDue() {
 		params.Trial = order.Number
 	}
-	machine.Boot = &pxe.Boot{Args: params.Args(order.KernelArgs), Kernel: files.kernel, Initrd: files.initrd}
-	return machine, true
+	return params.Args(order.KernelArgs)
 }
 
 func (v *inventory) bootFiles(image images.Hash) (bootFiles, error) {
@@ -97,25 +95,15 @@ func (v *inventory) file(head []byte, blob images.Blob) pxe.File {
 	}}
 }
 
+func (v *inventory) Offered(name string, mac net.HardwareAddr, client string) {
+	v.cluster.Offered(name, mac.String(), client)
+}
+
 func (v *inventory) Observe(name string, step pxe.Step, detail string) {
 	if step == pxe.Initrd || step == pxe.Failed {
 		if err := v.cluster.NetbootSent(name); err != nil {
 			v.log.Error("the network will serve an untried kernel again", "node", name, "error", err)
 		}
 	}
-	text := detail
-	switch step {
-	case pxe.Stranger:
-		v.cluster.Stranger(detail)
-		return
-	case pxe.Initrd:
-		return
-	case pxe.Failed:
-		text = "a boot file could not be sent: " + detail
-	case pxe.Offered:
-		text = "address offered to " + detail
-	case pxe.Loader, pxe.Kernel:
-		text = strings.Join(strings.Fields(string(step)+" "+detail+" sent"), " ")
-	}
-	v.cluster.Sign(name, string(step), text)
+	v.cluster.Observe(name, step, detail)
 }

@@ -66,7 +66,7 @@ func (d *daemon) nodeLogs(ctx context.Context, query api.EventQuery) (logs api.L
 	if err != nil {
 		return logs, err
 	}
-	query.Node, logs.Failure = n.Name, n.Failure
+	query.Node, logs.Failure, logs.Cause = n.Name, n.Failure, n.Cause
 	if logs.Events, err = d.listEvents(ctx, query); err != nil {
 		return logs, err
 	}

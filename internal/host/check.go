@@ -17,6 +17,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"bastionctl/internal/accounts"
+	"bastionctl/internal/advice"
 	"bastionctl/internal/config"
 	"bastionctl/internal/hostssh"
 	"bastionctl/nfs"
@@ -40,7 +41,7 @@ func RequireRoot() error {
 
 // Check reports all that keeps this machine from serving cfg. It changes nothing.
 func Check(ctx context.Context, cfg config.Config) error {
-	err := errors.Join(checkPackages(), hostssh.Check(), checkInterface(cfg.Network.LAN), checkInterface(cfg.Network.WAN),
+	err := errors.Join(cmp.Or(checkPackages(), hostssh.Check()), checkInterface(cfg.Network.LAN), checkInterface(cfg.Network.WAN),
 		checkOverlap(cfg.Network), checkUplink(cfg.Network), checkPinned(cfg.Network.Address), checkSession(ctx, cfg), checkKeyring(cfg))
 	directory, loadErr := accounts.Load(ctx)
 	if loadErr != nil {
@@ -64,7 +65,7 @@ func checkPackages() error {
 		missing = append(missing, "ipxe")
 	}
 	if len(missing) > 0 {
-		return fmt.Errorf("packages are missing: apt install %s", strings.Join(missing, " "))
+		return advice.Problem("packages are missing").Do("apt install %s", strings.Join(missing, " "))
 	}
 	return nil
 }
@@ -80,16 +81,28 @@ func checkInterface(name string) error {
 			names = append(names, iface.Name)
 		}
 	}
-	return fmt.Errorf("there is no interface %q: this machine has %s", name, strings.Join(names, ", "))
+	return advice.Problem("there is no interface %q", name).Do("this machine has %s; name one of those", strings.Join(names, ", "))
 }
 
 // checkOverlap keeps the firewall from taking the admin's own network for the cluster's.
+// A wider route does no harm to the cluster, but one within its network would take nodes' traffic.
 func checkOverlap(network config.Network) error {
-	all, err := netlink.AddrList(nil, netlink.FAMILY_V4)
-	for _, address := range all {
+	overlap := func(other netip.Prefix, link int) error {
+		if iface, _ := net.InterfaceByIndex(link); iface != nil && iface.Name != network.LAN && other.Overlaps(network.Address) {
+			return advice.Problem("%s overlaps %s on %s", network.Address, other, iface.Name).Do("choose another network for the cluster")
+		}
+		return nil
+	}
+	addresses, addressErr := netlink.AddrList(nil, netlink.FAMILY_V4)
+	routes, routeErr := netlink.RouteList(nil, netlink.FAMILY_V4)
+	err := errors.Join(addressErr, routeErr)
+	for _, address := range addresses {
 		other, _ := netip.ParsePrefix(address.IPNet.String())
-		if iface, _ := net.InterfaceByIndex(address.LinkIndex); iface != nil && iface.Name != network.LAN && other.Overlaps(network.Address) {
-			return fmt.Errorf("%s overlaps %s on %s: choose another network for the cluster", network.Address, other, iface.Name)
+		err = cmp.Or(err, overlap(other, address.LinkIndex))
+	}
+	for _, route := range routes {
+		if other, _ := netip.ParsePrefix(route.Dst.String()); other.Bits() >= network.Address.Bits() {
+			err = cmp.Or(err, overlap(other, route.LinkIndex))
 		}
 	}
 	return err
@@ -98,7 +111,8 @@ func checkOverlap(network config.Network) error {
 func checkUplink(network config.Network) error {
 	uplinks, err := defaultRoutes()
 	if slices.Contains(uplinks, network.LAN) && !network.LANHasDefaultRoute {
-		return fmt.Errorf("%s has the default route, so other people's machines are probably on it: name the interface that faces the nodes, or use init's --lan-has-default-route", network.LAN)
+		return advice.Problem("%s has the default route, so other people's machines are probably on it", network.LAN).
+			Do("name the interface that faces the nodes, or use init's --lan-has-default-route")
 	}
 	return err
 }
@@ -107,7 +121,8 @@ func checkUplink(network config.Network) error {
 // by, which a socket unit or a command line may have set behind sshd's back.
 func checkSession(ctx context.Context, cfg config.Config) error {
 	if port, ok := hostssh.SessionPort(); ok && !slices.Contains(policy(ctx, cfg).TCP, port) {
-		return fmt.Errorf("you are logged in on port %d, which sshd's own settings do not name and the firewall would close: add `Port %[1]d` to /etc/ssh/sshd_config", port)
+		return advice.Problem("you are logged in on port %d, which sshd's own settings do not name and the firewall would close", port).
+			Do("add `Port %d` to /etc/ssh/sshd_config", port)
 	}
 	return nil
 }

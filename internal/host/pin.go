@@ -1,10 +1,10 @@
 package host
 
 import (
-	"fmt"
 	"net/netip"
 	"os"
 
+	"bastionctl/internal/advice"
 	"bastionctl/internal/durable"
 )
 
@@ -22,7 +22,7 @@ func PinAddress(address netip.Prefix, pinned bool) error {
 
 func checkPinned(address netip.Prefix) error {
 	if pinned, err := os.ReadFile(pinPath); err == nil && string(pinned) != address.String() {
-		return fmt.Errorf("the nodes know the bastion as %s: put that back as network.address, or first remove every node", pinned)
+		return advice.Problem("the nodes know the bastion as %s", pinned).Do("put that back as network.address, or first remove every node")
 	}
 	return nil
 }

@@ -14,10 +14,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"bastionctl/internal/advice"
 	"bastionctl/internal/durable"
+	"bastionctl/internal/listen"
 	"bastionctl/internal/run"
 	"bastionctl/systemd"
 )
@@ -71,7 +72,7 @@ func Read(ctx context.Context) (s Settings, err error) {
 func Check() error {
 	text, err := os.ReadFile(mainConfig)
 	if err == nil && !includesDropIns.Match(text) {
-		err = fmt.Errorf("sshd would let cluster users in: make this the first line of %s: Include /etc/ssh/sshd_config.d/*.conf", mainConfig)
+		err = advice.Problem("sshd would let cluster users in").Do("make this the first line of %s: Include /etc/ssh/sshd_config.d/*.conf", mainConfig)
 	}
 	return err
 }
@@ -96,17 +97,9 @@ func Keeps(port uint16) bool {
 
 // Listening returns the TCP ports on which anything listens.
 func Listening() (ports []uint16, err error) {
-	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
-		sockets, diagErr := netlink.SocketDiagTCP(family)
-		// IPv6 may be switched off, and a socket that comes or goes interrupts the list.
-		if family == unix.AF_INET && !errors.Is(diagErr, netlink.ErrDumpInterrupted) {
-			err = diagErr
-		}
-		for _, socket := range sockets {
-			if socket.State == netlink.TCP_LISTEN {
-				ports = append(ports, socket.ID.SourcePort)
-			}
-		}
+	sockets, err := listen.Sockets("tcp")
+	for _, socket := range sockets {
+		ports = append(ports, socket.Addr.Port())
 	}
 	return ports, err
 }

@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"bastionctl/internal/clock"
 	"bastionctl/internal/durable"
 	"bastionctl/internal/gpu"
 	"bastionctl/internal/wire"
@@ -57,6 +58,7 @@ func RunAgent(ctx context.Context, log *slog.Logger) error {
 		return err
 	}
 	a := &agent{data: d, link: l, log: log, sshd: sshd{data: d}, gpus: gpu.Watch(ctx), started: time.Now()}
+	go clock.Follow(ctx, d.state.Params.Bastion, log)
 	a.wanted.Settings = d.settings
 	a.warn(Arm(d.state.Params.MAC))
 	a.warn(a.sshd.reconfigure(ctx))

@@ -96,6 +96,7 @@ func (c *client) do(ctx context.Context, via *http.Client, method, path string, 
 
 // apply asks for the order that lets a node with no key write its disk.
 func (c *client) apply(ctx context.Context, report wire.Report) (order wire.Order, err error) {
+	report.Log = bootLines()
 	body, err := json.Marshal(report)
 	if err != nil {
 		return order, err

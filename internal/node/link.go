@@ -151,6 +151,7 @@ func (l *link) send(ctx context.Context, conn io.WriteCloser) {
 		l.mu.Lock()
 		report := l.report
 		l.mu.Unlock()
+		report.Log = bootLines()
 		if out.Encode(report) != nil || last {
 			return
 		}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"io"
+	"regexp"
 )
 
 // Limits of one message on a link.
@@ -28,3 +29,8 @@ func Receive[T any](r io.Reader, limit int, handle func(T) error) error {
 	}
 	return cmp.Or(lines.Err(), io.EOF)
 }
+
+var digits = regexp.MustCompile(`\d+`)
+
+// Gist is the same for messages that differ only in a count, a port or the like.
+func Gist(message string) string { return digits.ReplaceAllString(message, "") }

@@ -111,6 +111,9 @@ const (
 	Restarting Stage = "restarting" // it is shutting down
 )
 
+// MaxLines bounds each list in a Report.
+const MaxLines = 20
+
 // Report is all that a node has to say about itself.
 type Report struct {
 	Stage   Stage             `json:"stage"`
@@ -127,6 +130,7 @@ type Report struct {
 	Failure     Failure  `json:"failure,omitzero"`
 	Problems    []string `json:"problems"` // why it cannot take logins
 	Warnings    []string `json:"warnings"`
+	Log         []string `json:"log,omitempty"` // init's messages of this boot
 
 	Revision int64         `json:"revision"` // of the settings that are in force
 	Users    []int         `json:"users"`    // uids with work here

@@ -25,6 +25,8 @@ var cases = []struct {
 	run  func(rig.Script) []result
 }{
 	{"ssh", rig.Options{Light: 1}, benchSSH},
+	{"netboot/dhcp", rig.Options{}, benchDHCP},
+	{"netboot/tftp", rig.Options{}, benchTFTP},
 	{"reimage/blank/8", rig.Options{Light: 8, Megabits: 50}, benchEight},
 	{"reimage/blank/32", rig.Options{Light: 32, Megabits: 14}, benchThirtyTwo},
 	{"reimage/blank/loss", rig.Options{Light: 8, Megabits: 50}, benchLoss},

@@ -2,6 +2,7 @@
 package disk
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,6 +19,7 @@ type Disk struct {
 	SectorSize int
 	Removable  bool      // USB, virtual media or read-only
 	Blank      bool      // zeros at both ends, where every signature lives
+	Contents   []string  // such as ext4 "thesis", once surveyed
 	Mark       uuid.UUID // GUID of its data partition, if it has our layout
 }
 
@@ -49,7 +51,7 @@ func Choose(disks []Disk, mark uuid.UUID, named string) (Disk, error) {
 }
 
 func choose(disks []Disk, mark uuid.UUID, named string) (chosen Disk, reason string) {
-	const hint = " (name the one to overwrite: reimage --disk SERIAL)"
+	const hint = " (to overwrite one: bastionctl reimage NODE --disk SERIAL)"
 	marked := Marked(disks, mark)
 	matching := filter(disks, func(d Disk) bool { return d.AnswersTo(named) })
 	fixed := filter(disks, func(d Disk) bool { return !d.Removable })
@@ -99,13 +101,13 @@ func describe(disks []Disk) string {
 	}
 	var all []string
 	for _, d := range disks {
-		content := "holds data"
+		content := strings.TrimSuffix("holds data: "+strings.Join(d.Contents, " + "), ": ")
 		if d.Removable {
 			content = "removable"
 		} else if d.Blank {
 			content = "blank"
 		}
-		all = append(all, fmt.Sprintf("%s (model %q, serial %q, %.0f GB, %s)", d.Name, d.Model, d.Serial, float64(d.Size)/1e9, content))
+		all = append(all, fmt.Sprintf("%s (model %q, serial %q, %.0f GB, %s)", d.Name, d.Model, cmp.Or(d.Serial, d.WWN), float64(d.Size)/1e9, content))
 	}
 	return strings.Join(all, ", ")
 }

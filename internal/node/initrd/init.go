@@ -31,7 +31,7 @@ func Main() error {
 	if err := errors.Join(os.Setenv("PATH", "/usr/sbin:/usr/bin:/sbin:/bin"), mountKernelFileSystems()); err != nil {
 		return err
 	}
-	m, err := newMachine(kernelLog())
+	m, err := newMachine(node.BootLogger(kernelLog().Handler()))
 	if err != nil {
 		return err
 	}
@@ -84,7 +84,7 @@ func (m *machine) boot(ctx context.Context) error {
 // prepare does all that comes before the next program or kernel, with the watchdog fed.
 func (m *machine) prepare(ctx context.Context) (*node.Startup, node.Route, error) {
 	defer m.watch()()
-	if err := m.connect(); err != nil {
+	if err := m.connect(ctx); err != nil {
 		m.log.Warn("no network", "error", err) // a node with an image starts all the same
 	}
 	startup, err := node.Prepare(ctx, m.binary, m.params, m, m.log)

@@ -2,7 +2,6 @@ package initrd
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -10,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"bastionctl/internal/node"
@@ -23,7 +21,6 @@ const (
 	settleTime = 5 * time.Second
 	// spinUpTime replaces it while there is no disk at all.
 	spinUpTime = time.Minute
-	nicTime    = 15 * time.Second
 	poll       = 100 * time.Millisecond
 )
 
@@ -52,31 +49,6 @@ func newMachine(log *slog.Logger) (*machine, error) {
 	}
 	m.modules, err = loadModules(string(cmdline), log)
 	return m, err
-}
-
-// connect gives the node its fixed address, which the image inherits.
-func (m *machine) connect() error {
-	iface, err := node.Interface(m.params.MAC)
-	for deadline := time.Now().Add(nicTime); err != nil && time.Now().Before(deadline); time.Sleep(poll) {
-		m.modules.loadDrivers()
-		iface, err = node.Interface(m.params.MAC)
-	}
-	if err != nil {
-		return err
-	}
-	if err := node.Arm(m.params.MAC); err != nil {
-		m.log.Info("not armed for waking", "error", err) // the agent tells the bastion
-	}
-	nic := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: iface.Index, Name: iface.Name}}
-	address, err := netlink.ParseAddr(m.params.Address.String())
-	if err != nil {
-		return err
-	}
-	return errors.Join(
-		netlink.AddrReplace(nic, address),
-		netlink.LinkSetUp(nic),
-		netlink.RouteReplace(&netlink.Route{LinkIndex: iface.Index, Gw: m.params.Bastion.AsSlice()}),
-	)
 }
 
 // probe returns the disks once they have stopped appearing, or once they are enough.
@@ -110,11 +82,14 @@ func (m *machine) Mount(ctx context.Context) error {
 func (m *machine) Claim(ctx context.Context, order wire.Order) (err error) {
 	m.unmount()
 	mark := m.params.DiskMark()
-	if m.disk, err = disk.Choose(disk.Probe(), mark, order.Disk); err != nil {
+	if m.disk, err = disk.Choose(disk.Survey(ctx, disk.Probe()), mark, order.Disk); err != nil {
 		return err
 	}
 	if m.disk.Mark != mark {
-		m.log.Info("partitioning", "disk", m.disk.Name, "serial", m.disk.Serial)
+		m.log.Info("partitioning", "disk", m.disk.Name, "serial", m.disk.Serial, "held", m.disk.Contents)
+		if m.disk.IsMember() {
+			m.log.Warn("the disk was part of a RAID or pool, whose other disks are left as they are")
+		}
 		if err := m.disk.Partition(mark); err != nil {
 			return err
 		}

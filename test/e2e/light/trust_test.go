@@ -96,12 +96,10 @@ func TestTheCallersUIDDecides(t *testing.T) {
 	s.Do(s.Admin, "runuser -u nobody -- curl -s --unix-socket /run/bastion/api.sock http://bastion/ssh/host-keys", "may not do that")
 }
 
-func TestAnUnknownMachineGetsNothing(t *testing.T) {
+func TestAnUnknownMachineGetsNoFile(t *testing.T) {
 	s := newCluster(t)
 	laptop, err := s.Stranger("laptop", "52:54:00:00:99:99")
 	s.Must(err)
-	s.Exits(124, laptop, "timeout 2 dhclient -d -sf /bin/true eth0")
-	s.Do(s.Admin, "bastionctl events", "ignored 52:54:00:00:99:99")
 	s.Do(laptop, "ip address add 10.20.0.99/22 dev eth0")
 	s.Do(laptop, "curl -sS http://"+rig.BastionLAN+":7080/boot.ipxe", "404")
 	for _, path := range []string{"binary", "link", "images/pieces"} {

@@ -31,7 +31,9 @@ func TestReimaging(t *testing.T) {
 	docker, err := s.Variant(s.Ctx, "docker", plan[1], images.Recipe{Packages: []string{"busybox-static"}})
 	s.Must(err)
 	s.Must(s.ShareTree(s.Ctx, "docker", docker))
+	s.Nodes[1].HTTPBoot = true
 	s.BringUp()
+	s.Check(rig.Count(s.Events("gpu02"), "offer: address offered to UEFI HTTP") > 0, "gpu02 to have come by HTTP boot")
 	s.Do(s.Admin, "cat >>/etc/bastion/bastion.toml <<'END'"+kernelArgs+"END\nbastionctl user add ops --key .ssh/authorized_keys")
 	s.Must(errors.Join(s.KillDaemon(), s.Serve(s.Ctx)))
 	s.Await("ready", "gpu01", "gpu02")

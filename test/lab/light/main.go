@@ -50,7 +50,7 @@ func boot(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	startup, err := node.Prepare(ctx, wire.NewBinary(content), params, directory{}, slog.Default())
+	startup, err := node.Prepare(ctx, wire.NewBinary(content), params, directory{}, node.BootLogger(slog.Default().Handler()))
 	if err != nil {
 		return err
 	}

@@ -23,7 +23,7 @@ func (l *Lab) startBastion(ctx context.Context) (err error) {
 		}
 		return l.BootBastion(ctx, 22)
 	}
-	if l.bastion, err = l.machine("bastion", l.path("homes"), "/srv/bastion/home"); err != nil {
+	if l.bastion, err = l.machine(l.cache.path("bastion"), "bastion", l.path("homes"), "/srv/bastion/home"); err != nil {
 		return err
 	}
 	l.Admin = Shell{Prompt: "bastion#", argv: l.bastion.enter("env", "--chdir=/home/ops", "bash", "-c")}

@@ -127,8 +127,8 @@ func (l *Lab) Logs() string {
 }
 
 // machine starts a box with a root of its own, which lasts as long as the lab.
-func (l *Lab) machine(name string, binds ...string) (*box, error) {
-	b, err := newBox(nil, append([]string{l.cache.path("bastion"), l.path(name), l.Share(""), "/mnt"}, binds...)...)
+func (l *Lab) machine(system, name string, binds ...string) (*box, error) {
+	b, err := newBox(nil, append([]string{system, l.path(name), l.Share(""), "/mnt"}, binds...)...)
 	if err != nil {
 		return nil, err
 	}
@@ -139,7 +139,7 @@ func (l *Lab) machine(name string, binds ...string) (*box, error) {
 // startOutside gives the outside a route into the cluster, so that only the
 // firewall stands in its way, and a web server that tells callers their address.
 func (l *Lab) startOutside(context.Context) (err error) {
-	if l.outside, err = l.machine("outside"); err != nil {
+	if l.outside, err = l.machine(l.cache.path("bastion"), "outside"); err != nil {
 		return err
 	}
 	l.Outside = l.outside.shell("laptop$")
@@ -169,7 +169,12 @@ func (l *Lab) PlugOutside(iface, mac string) error {
 
 // Stranger plugs a machine that is no node into the cluster's switch, with no address.
 func (l *Lab) Stranger(name, mac string) (Shell, error) {
-	b, err := l.machine(name)
+	return l.StrangerOf(l.cache.path("bastion"), name, mac)
+}
+
+// StrangerOf is Stranger with another system than the bastion's, such as a Variant.
+func (l *Lab) StrangerOf(system, name, mac string) (Shell, error) {
+	b, err := l.machine(system, name)
 	if err != nil {
 		return Shell{}, err
 	}

@@ -14,6 +14,7 @@ import (
 type Node struct {
 	Name, MAC string
 	VM, UEFI  bool
+	HTTPBoot  bool // its UEFI has that in place of PXE
 	lab       *Lab
 
 	mu        sync.Mutex // guards all below

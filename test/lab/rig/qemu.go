@@ -69,6 +69,9 @@ func (n *Node) vm() ([]string, error) {
 			"-drive", "if=pflash,format=raw,file="+variables,
 		)
 	}
+	if n.HTTPBoot {
+		firmware = append(firmware, "-fw_cfg", "opt/org.tianocore/IPv4PXESupport,string=n", "-fw_cfg", "opt/org.tianocore/IPv6PXESupport,string=n")
+	}
 	if n.lab.NoNFS {
 		network = append(network, "-virtfs", "local,mount_tag=homes,security_model=passthrough,path="+n.lab.path("homes"))
 	}

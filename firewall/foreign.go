@@ -58,7 +58,7 @@ func parseNft(ruleset string) (tables []table) {
 		switch words, last := strings.Fields(line), len(tables)-1; {
 		case len(words) > 3 && words[0] == "table":
 			tables, chain = append(tables, table{name: words[1] + " " + words[2], chains: map[string][]string{}}), ""
-		case len(words) > 2 && words[0] == "chain":
+		case len(words) > 2 && words[0] == "chain" && last >= 0:
 			chain = words[1]
 		case chain == "" || line == "}" || line == "":
 		case nftBase.MatchString(line):

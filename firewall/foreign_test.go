@@ -48,6 +48,7 @@ func TestUfwUnderLegacyIptables(t *testing.T) {
 
 func FuzzForeignRules(f *testing.F) {
 	f.Add("table ip filter {\nchain a {\ntype filter hook input priority 0; policy drop;\njump a\n}\n}\n-P INPUT DROP\n-A INPUT -j INPUT")
+	f.Add("chain outside {\nany table")
 	f.Fuzz(func(t *testing.T, rules string) {
 		for _, other := range append(parseNft(rules), parseLegacy(rules)) {
 			for _, b := range other.bases {

@@ -9,6 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+const cpioMagic, cpioEnd = "070701", "TRAILER!!!"
+
 // cpio builds an archive in the "newc" format, the one that the kernel unpacks.
 type cpio struct {
 	bytes.Buffer
@@ -28,7 +30,7 @@ func (c *cpio) add(name string, mode uint32, data []byte) {
 }
 
 func (c *cpio) record(name string, mode uint32, data []byte) {
-	c.WriteString("070701")
+	c.WriteString(cpioMagic)
 	// inode, mode, uid, gid, links, mtime, size, four device numbers, name size, checksum
 	for _, field := range []int{len(c.names), int(mode), 0, 0, 1, 0, len(data), 0, 0, 0, 0, len(name) + 1, 0} {
 		fmt.Fprintf(c, "%08x", field)
@@ -37,6 +39,14 @@ func (c *cpio) record(name string, mode uint32, data []byte) {
 		c.Write(part)
 		c.Write(make([]byte, -c.Len()&3))
 	}
+}
+
+// afterCPIO returns what follows an archive that this type made, or all if it begins with none.
+func afterCPIO(data []byte) []byte {
+	if _, rest, found := bytes.Cut(data, []byte(cpioEnd)); found && bytes.HasPrefix(data, []byte(cpioMagic)) {
+		return bytes.TrimLeft(rest, "\x00")
+	}
+	return data
 }
 
 // findInCPIO returns a file of an archive that this type made.
@@ -56,6 +66,6 @@ func findInCPIO(archive []byte, name string) ([]byte, bool) {
 }
 
 func (c *cpio) finish() []byte {
-	c.record("TRAILER!!!", 0, nil)
+	c.record(cpioEnd, 0, nil)
 	return c.Bytes()
 }

@@ -243,7 +243,7 @@ func TestAHugeFileIsRefusedUnread(t *testing.T) {
 	}
 }
 
-func TestTheInitramfsRunsItsOwnTools(t *testing.T) {
+func TestTheInitramfsHoldsMicrocodeFirmwareAndToolsThatRun(t *testing.T) {
 	files := tinyroot.Files()
 	for line := range strings.Lines(sh(t, "/", `echo /sbin/mke2fs; ldd /sbin/mke2fs | grep -o '/[^ ]*'`)) {
 		content, err := os.ReadFile(strings.TrimSpace(line))
@@ -252,10 +252,19 @@ func TestTheInitramfsRunsItsOwnTools(t *testing.T) {
 	}
 	files["lib/x86_64-linux-gnu/ld-linux-x86-64.so.2"] = files["lib64/ld-linux-x86-64.so.2"]
 	dir, s := t.TempDir(), newStore(t)
+	files["lib/modules/"+tinyroot.Kernel+"/kernel/ext4.ko"] = sh(t, dir, `printf '%s\n' '.section .modinfo' '.asciz "firmware=nic/a.bin", "firmware=absent", "firmware=../../etc/ssh/sshd_config"' | as -o m.ko; cat m.ko`)
+	for name, content := range map[string]string{
+		"nic/a.bin.zst": sh(t, dir, "printf 'wanted ' | zstd"), "nic/b.bin": "unwanted ", "amd-ucode/microcode_amd.bin": "amd ", "amd-ucode/README": "text ",
+		"intel-ucode/06-55-04": "intel1 ", "intel-ucode/06-6a-06.initramfs": "intel2 ",
+	} {
+		files["lib/firmware/"+name] = content
+	}
 	save(t, s, add(t, s, tinyroot.Tar(files)).Manifest.Initramfs, dir+"/initramfs")
 	must(t, os.WriteFile(dir+"/head", InitArchive([]byte("odd size")), 0o600))
-	out := sh(t, dir, "mkdir root; cd root; cpio -i <../head; zstd -dc ../initramfs | cpio -i; cat init; ls modules; chroot . /sbin/mke2fs -V")
-	for _, want := range []string{"odd size", "ext4.ko\nindex.json\njbd2.ko", "mke2fs 1."} {
+	out := sh(t, dir, "mkdir root; cd root; cpio -i <../head; cpio -i <../initramfs; "+
+		`tail -c +$(LC_ALL=C grep -Pabom1 '\x28\xb5\x2f\xfd' ../initramfs | awk -F: '{print $1 + 1; exit}') ../initramfs | zstd -dc | cpio -i
+		cat init kernel/x86/microcode/*; find lib/firmware -type f | xargs cat; ls modules; chroot . /sbin/mke2fs -V`)
+	for _, want := range []string{"odd size", "amd intel1 intel2 wanted ext4", "ext4.ko\nindex.json\njbd2.ko", "mke2fs 1."} {
 		if !strings.Contains(out, want) {
 			t.Errorf("no %q in %s", want, out)
 		}

@@ -29,9 +29,13 @@ func InitArchive(binary []byte) []byte {
 	return archive.finish()
 }
 
-// writeInitramfs packs what init needs before it has a root: drivers, and the
-// image's own mkfs, fsck and blkid.
+// writeInitramfs packs what init needs before it has a root: microcode,
+// drivers with their firmware, and the image's own mkfs, fsck and blkid.
 func writeInitramfs(w io.Writer, root fs.FS, modules kmod.Index) error {
+	microcode, err := microcodeArchive(root)
+	if err != nil {
+		return fmt.Errorf("packing the microcode: %w", err)
+	}
 	archive := newCPIO()
 	if err := addModules(archive, root, modules); err != nil {
 		return err
@@ -48,7 +52,7 @@ func writeInitramfs(w io.Writer, root fs.FS, modules kmod.Index) error {
 	if settings, err := readBootFile(root, "etc/mke2fs.conf"); err == nil {
 		archive.add("etc/mke2fs.conf", unix.S_IFREG|0o644, settings)
 	}
-	_, err := w.Write(encoder().EncodeAll(archive.finish(), nil))
+	_, err = w.Write(encoder().EncodeAll(archive.finish(), microcode))
 	return err
 }
 
@@ -57,6 +61,9 @@ func addModules(archive *cpio, root fs.FS, all kmod.Index) error {
 	for _, name := range all.LoadOrder(slices.Concat(kmod.Helpers, kmod.Essential, kmod.Drivers, kmod.Watchdogs)...) {
 		module := all[name]
 		data, err := readBootFile(root, module.File)
+		if err == nil {
+			err = addFirmware(archive, root, data)
+		}
 		if err != nil {
 			return fmt.Errorf("packing the module %q: %w", name, err)
 		}
@@ -82,7 +89,11 @@ func (s *Store) BootDrivers(id Hash) (kmod.Index, error) {
 		return nil, err
 	}
 	maps.DeleteFunc(index, func(_ string, module kmod.Module) bool { return module.File != "" })
-	plain, err := decompress(s.Open(manifest.Initramfs))
+	initramfs, err := io.ReadAll(s.Open(manifest.Initramfs))
+	if err != nil {
+		return nil, err
+	}
+	plain, err := decompress(bytes.NewReader(afterCPIO(initramfs)))
 	if err != nil {
 		return nil, err
 	}

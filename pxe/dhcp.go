@@ -89,6 +89,9 @@ func (d *dhcpServer) answerStranger(ctx context.Context, req *dhcpv4.DHCPv4) {
 	if g, err := d.lend(ctx, req); err != nil && ctx.Err() == nil {
 		d.Log.Warn("lending an address", "mac", req.ClientHWAddr.String(), "err", err)
 	} else if g.kind != dhcpv4.MessageTypeNone {
+		if borrower, due := d.Inventory.ByIP(g.ip); due {
+			g.boot = borrower.Boot
+		}
 		d.send(d.message(req, g))
 	}
 }

@@ -37,18 +37,25 @@ func (s *Server) find(ip netip.Addr, asked string) (download, error) {
 			return d, errNotFound
 		}
 		d.File = fileOf(string(loader))
-	case scriptName:
-		text, err := script(s.cfg.Address.Addr(), machine.Boot.Args())
+	case ShimLoader:
+		d.File, d.step = machine.Boot.Shim, Loader
+	case grubLoader:
+		d.File = machine.Boot.GRUB
+	case keyManager:
+		d.File = machine.Boot.KeyManager
+	case scriptName, grubConfig:
+		text, err := script(d.name, s.cfg.Address.Addr(), machine.Boot.Args())
 		if err != nil {
 			s.report(d, err)
-			text = giveUpScript
+			text = map[string]string{scriptName: giveUpScript, grubConfig: grubGiveUp}[d.name]
 		}
 		d.File = fileOf(text)
 	case kernelName:
 		d.File, d.step = machine.Boot.Kernel, Kernel
 	case initrdName:
 		d.File, d.step = machine.Boot.Initrd, Initrd
-	default:
+	}
+	if d.Size == 0 {
 		return d, errNotFound
 	}
 	return d, nil

@@ -21,6 +21,16 @@ const (
 	uefiLoader = "snponly.efi"
 )
 
+// ShimLoader is the first of the files for Secure Boot.
+const ShimLoader = "shimx64.efi"
+
+// The names that shim and GRUB ask for are built into them.
+const (
+	grubLoader = "grubx64.efi"
+	keyManager = "mmx64.efi" // without it, shim halts when a key waits to be enrolled
+	grubConfig = "grub/grub.cfg"
+)
+
 // CheckLoaders reports whether dir holds a loader for each kind of firmware.
 func CheckLoaders(dir string) error {
 	for _, name := range []string{biosLoader, uefiLoader} {

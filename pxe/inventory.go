@@ -10,6 +10,7 @@ import (
 // boots go. Its methods are called concurrently and must not block.
 type Inventory interface {
 	ByMAC(net.HardwareAddr) (Machine, bool)
+	// ByIP may also return a borrower from the Pool, if that has something to boot.
 	ByIP(netip.Addr) (Machine, bool)
 	// Offered reports that firmware or iPXE has asked for an address through one of a machine's cards.
 	Offered(name string, mac net.HardwareAddr, client string)
@@ -29,7 +30,13 @@ type Machine struct {
 type Boot struct {
 	Args           func() []string
 	Kernel, Initrd File
+
+	// Secure Boot refuses iPXE. The other way under UEFI is shim and GRUB, if Signed says so.
+	Signed                 func() bool
+	Shim, GRUB, KeyManager File
 }
+
+func (b *Boot) signed() bool { return b.Shim.Size > 0 && b.Signed() }
 
 // File is content to serve. Open is called once for each download.
 type File struct {

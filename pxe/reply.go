@@ -23,7 +23,7 @@ type grant struct {
 	ip    netip.Addr
 	lease time.Duration
 	name  string
-	boots bool
+	boot  *Boot
 }
 
 // concernsUs reports whether a request comes from our network, and not in answer to another server.
@@ -39,7 +39,7 @@ func (c Config) concernsUs(req *dhcpv4.DHCPv4) bool {
 
 // assign returns what a known machine is to be told, following RFC 2131 section 4.3.
 func (c Config) assign(req *dhcpv4.DHCPv4, machine Machine) grant {
-	g := grant{ip: machine.IP, lease: fixedLease, name: machine.Name, boots: machine.Boot != nil}
+	g := grant{ip: machine.IP, lease: fixedLease, name: machine.Name, boot: machine.Boot}
 	switch kind := req.MessageType(); {
 	case !c.Address.Contains(machine.IP):
 	case kind == dhcpv4.MessageTypeDiscover:
@@ -95,8 +95,8 @@ func (c Config) reply(req *dhcpv4.DHCPv4, g grant) *dhcpv4.DHCPv4 {
 	if g.name != "" {
 		resp.UpdateOption(dhcpv4.OptHostName(g.name))
 	}
-	if g.boots {
-		addBootFile(resp, classify(req), c.Address.Addr())
+	if g.boot != nil {
+		addBootFile(resp, g.boot, classify(req), c.Address.Addr())
 	}
 	return resp
 }
@@ -109,12 +109,14 @@ func requested(req *dhcpv4.DHCPv4) netip.Addr {
 	return addrOf(req.ClientIPAddr)
 }
 
-func addBootFile(resp *dhcpv4.DHCPv4, to client, server netip.Addr) {
+func addBootFile(resp *dhcpv4.DHCPv4, boot *Boot, to client, server netip.Addr) {
 	switch to {
 	case bios:
 		resp.BootFileName = biosLoader
 	case uefi:
-		resp.BootFileName = uefiLoader
+		if resp.BootFileName = uefiLoader; boot.signed() {
+			resp.BootFileName = ShimLoader
+		}
 	case uefiHTTP:
 		resp.BootFileName = bootURL(server, uefiLoader)
 		resp.UpdateOption(dhcpv4.OptClassIdentifier(httpClient)) // without it, the offer is ignored

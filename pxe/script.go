@@ -26,23 +26,34 @@ boot || exit 1
 exit 1
 `
 
-// script returns the iPXE script that starts the kernel with args.
-func script(server netip.Addr, args []string) (string, error) {
+// Signed GRUB need not have HTTP, so it fetches from where it came.
+const grubScript = `linux /%s %s
+initrd /%s
+boot
+` + grubGiveUp
+
+// GRUB's exit always tells of success, so it starts over instead.
+const grubGiveUp = "reboot\n"
+
+// script returns iPXE's or GRUB's script that starts the kernel with args.
+func script(name string, server netip.Addr, args []string) (string, error) {
 	for _, arg := range args {
 		if !literal(arg) {
-			return "", fmt.Errorf("kernel argument %q would not pass through iPXE unchanged", arg)
+			return "", fmt.Errorf("kernel argument %q would not pass through the loader unchanged", arg)
 		}
+	}
+	if name == grubConfig {
+		return fmt.Sprintf(grubScript, kernelName, strings.Join(args, " "), initrdName), nil
 	}
 	cmdline := strings.Join(append([]string{"initrd=" + initrdName}, args...), " ")
 	return fmt.Sprintf(bootScript, bootURL(server, kernelName), cmdline, initrdName, bootURL(server, initrdName)), nil
 }
 
-// literal reports whether iPXE takes arg as one word of plain text. Its
-// scripts have no way of quoting one that is not.
+// literal reports whether both loaders take arg as one word of plain text.
+// iPXE's scripts have no way of quoting one that is not.
 func literal(arg string) bool {
 	return arg != "" && arg[0] != '#' &&
-		!strings.ContainsFunc(arg, unprintable) && !strings.ContainsAny(arg, `$\"';`) &&
-		!strings.Contains(arg, "||") && !strings.Contains(arg, "&&")
+		!strings.ContainsFunc(arg, unprintable) && !strings.ContainsAny(arg, `$\"';|&<>{}`)
 }
 
 func bootURL(server netip.Addr, name string) string {

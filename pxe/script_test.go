@@ -4,12 +4,12 @@ import "testing"
 
 func TestScriptKeepsArgumentsAsText(t *testing.T) {
 	for _, arg := range []string{"quiet", "console=ttyS0,115200", "bastion=10.20.0.1:7443", "key=a+b/c==", "a#b", "--"} {
-		if _, err := script(address.Addr(), []string{arg}); err != nil {
+		if _, err := script(scriptName, address.Addr(), []string{arg}); err != nil {
 			t.Error(err)
 		}
 	}
-	for _, arg := range []string{"", "a b", "a\tb", "a\nshell", "a\x00", "é", "${mac}", `a\`, `a="b"`, "a='b'", "||", "&&", ";", "#a"} {
-		if text, err := script(address.Addr(), []string{"quiet", arg}); err == nil {
+	for _, arg := range []string{"", "a b", "a\tb", "a\nshell", "a\x00", "é", "${mac}", `a\`, `a="b"`, "a='b'", "||", "&&", ";", "#a", "a|b", "a{", "a>b"} {
+		if text, err := script(scriptName, address.Addr(), []string{"quiet", arg}); err == nil {
 			t.Errorf("%q gave the script\n%s", arg, text)
 		}
 	}

@@ -1,6 +1,7 @@
 // Package pxe boots known machines from the network. DHCP gives firmware an
 // address and the name of a loader, TFTP gives it that loader (iPXE), and HTTP
-// gives the loader a script, a kernel and an initramfs.
+// gives the loader a script, a kernel and an initramfs. For Secure Boot the
+// loader is shim and GRUB, and all goes by TFTP.
 package pxe
 
 import (

@@ -16,6 +16,7 @@ import (
 
 	"github.com/insomniacslk/dhcp/dhcpv4"
 	"github.com/insomniacslk/dhcp/dhcpv4/server4"
+	"github.com/insomniacslk/dhcp/iana"
 )
 
 const everyone = "255.255.255.255:67"
@@ -228,7 +229,7 @@ func TestFailuresReachTheLoader(t *testing.T) {
 	if got, _ := tftpRead(t, udpOn(t, "node", "10.20.0.11:0"), "ipxe.iso"); got != tftpNotFound {
 		t.Errorf("for a file that is no loader, got %.40q", got)
 	}
-	inventory.wantSteps(t, `gpu01 unsent boot.ipxe: kernel argument "a b" would not pass through iPXE unchanged`, "gpu01 unsent kernel.img: EOF", "gpu01 unsent initrd.img: file does not exist")
+	inventory.wantSteps(t, `gpu01 unsent boot.ipxe: kernel argument "a b" would not pass through the loader unchanged`, "gpu01 unsent kernel.img: EOF", "gpu01 unsent initrd.img: file does not exist")
 }
 
 func TestFilesGoOnlyToMachinesThatShouldBoot(t *testing.T) {
@@ -281,4 +282,27 @@ func TestCheckLoaders(t *testing.T) {
 	if err := CheckLoaders(t.TempDir()); err == nil || !strings.Contains(err.Error(), "apt install ipxe") {
 		t.Errorf("got %v, want the package to install", err)
 	}
+}
+
+func TestSecureBootGetsShimGRUBAndItsScript(t *testing.T) {
+	boot := &Boot{Args: func() []string { return []string{"quiet"} }, Signed: func() bool { return true }, Shim: fileOf("shim"), GRUB: fileOf("grub")}
+	for client, want := range map[iana.Arch]string{0: biosLoader, 7: ShimLoader} {
+		if got := reply(request(t, nodeMAC, firmware("", client)), Machine{IP: nodeIP, Boot: boot}).BootFileName; got != want {
+			t.Errorf("%v is offered %s", client, got)
+		}
+	}
+	inventory := serve(t, boot)
+	for name, want := range map[string]string{ShimLoader: "shim", `\` + grubLoader: "grub", "/" + grubConfig: "linux /kernel.img quiet\ninitrd /initrd.img\nboot\nreboot\n"} {
+		conn := udpOn(t, "node", "10.20.0.11:0")
+		got, from := tftpRead(t, conn, name)
+		if send(t, conn, from, []byte("\x00\x04\x00\x01")); got != "\x00\x03\x00\x01"+want {
+			t.Errorf("%s: got %q", name, got)
+		}
+	}
+	for _, name := range []string{"revocations.efi", keyManager} {
+		if got, _ := tftpRead(t, udpOn(t, "node", "10.20.0.11:0"), name); got != tftpNotFound {
+			t.Errorf("%s: got %q", name, got)
+		}
+	}
+	inventory.wantSteps(t, "gpu01 loader "+ShimLoader)
 }

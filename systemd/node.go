@@ -1,8 +1,10 @@
 package systemd
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 
@@ -10,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"bastionctl/internal/durable"
+	"bastionctl/internal/run"
 )
 
 // AgentBinary is where a node keeps bastionctl.
@@ -17,6 +20,7 @@ const AgentBinary = "/usr/local/bin/bastionctl"
 
 const (
 	agentUnit   = "bastion-agent.service"
+	sshdUnit    = "bastion-sshd.service"
 	agentWanted = unitDir + "/multi-user.target.wants/" + agentUnit
 	userLimits  = unitDir + "/user.slice.d/00-bastion.conf"
 	keepUsers   = "/etc/systemd/logind.conf.d/00-bastion.conf"
@@ -45,6 +49,24 @@ func InstallAgent(binary []byte) error {
 		err = errors.Join(err, renameio.Symlink(os.DevNull, filepath.Join(unitDir, name)))
 	}
 	return err
+}
+
+// AddAgent adds the agent, and an sshd of its own, to a system that runs, and changes nothing else.
+func AddAgent(ctx context.Context, binary []byte, address netip.Addr) error {
+	_, agentErr := writeUnit(agentUnit, Settings{Binary: AgentBinary})
+	_, sshdErr := writeUnit(sshdUnit, Settings{Address: address})
+	if err := errors.Join(agentErr, sshdErr, durable.WriteFile(AgentBinary, binary, 0o755)); err != nil {
+		return err
+	}
+	if err := run.Quietly(ctx, "systemctl", "enable", sshdUnit, agentUnit); err != nil {
+		return err
+	}
+	return run.Quietly(ctx, "systemctl", "restart", sshdUnit, agentUnit)
+}
+
+// RestartAddedSSHD ends no session.
+func RestartAddedSSHD(ctx context.Context) error {
+	return run.Quietly(ctx, "systemctl", "restart", sshdUnit)
 }
 
 // InstallKexecHook has the GPUs' drivers unloaded before a kexec.

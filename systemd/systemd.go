@@ -4,6 +4,7 @@ package systemd
 import (
 	"bytes"
 	"embed"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"text/template"
@@ -21,6 +22,8 @@ type Settings struct {
 	Binary string
 	Port   uint16 // of the SSH proxy
 	User   string // that it runs as
+
+	Address netip.Addr // of an adopted node
 }
 
 // Running reports whether systemd is this machine's init.

@@ -23,7 +23,8 @@ var Helpers = []string{"crc32c_generic", "nls_cp437", "nls_ascii", "nls_iso8859_
 // Drivers are loaded for the network and disk hardware that is present.
 var Drivers = []string{
 	"e1000", "e1000e", "igb", "igc", "ixgbe", "i40e", "ice", "mlx5_core", "bnxt_en", "tg3", "r8169", "atlantic",
-	"ahci", "ata_piix", "nvme", "vmd", "megaraid_sas", "mpt3sas", "smartpqi", "hpsa", "sd_mod",
+	"mlx4_en", "bnx2", "bnx2x", "qede", "be2net", "cxgb4", "sfc", "enic", "alx",
+	"ahci", "ata_piix", "nvme", "vmd", "megaraid_sas", "mpt3sas", "mpi3mr", "smartpqi", "hpsa", "aacraid", "isci", "mvsas", "sd_mod",
 	"virtio_pci", "virtio_net", "virtio_blk", "virtio_scsi", "virtio_rng",
 }
 
@@ -71,6 +72,11 @@ func ReadIndex(root fs.FS, dir string) (Index, error) {
 			module.Aliases = append(module.Aliases, f[1])
 			index[f[2]] = module
 		}
+	}
+	// The card's driver would ask modprobe for its Ethernet half, which claims no device itself.
+	if ethernet, ok := index["mlx4_en"]; ok {
+		ethernet.Aliases = index["mlx4_core"].Aliases
+		index["mlx4_en"] = ethernet
 	}
 	return index, nil
 }

@@ -19,16 +19,18 @@ const (
 
 // withSubIDs returns subuid or subgid with a range for each user in place of
 // our earlier ones. A range follows from the uid, so it stays when others go.
-func (r Roster) withSubIDs(old string) string {
+func (r Roster) withSubIDs(old string, ours map[string]bool) string {
 	var lines []string
-	for line := range strings.Lines(old) {
-		fields := strings.Split(line+"::", ":")
-		if start, _ := strconv.Atoi(fields[1]); start < firstSubID {
-			lines = append(lines, strings.TrimSuffix(line, "\n"))
-		}
-	}
 	taken := map[int]bool{}
 	take := func(id int) { taken[id/subIDs-firstSubID/subIDs] = true }
+	for line := range strings.Lines(old) {
+		fields := strings.Split(line+"::", ":")
+		if start, _ := strconv.Atoi(fields[1]); start < firstSubID || r.guest && !ours[fields[0]] {
+			lines = append(lines, strings.TrimSuffix(line, "\n"))
+			take(start)
+			take(start + subIDs - 1)
+		}
+	}
 	for _, g := range r.Groups {
 		take(g.GID)
 	}
@@ -55,7 +57,7 @@ func (r Roster) withDockerAdmins(text string, img image) string {
 	var lines []string
 	for line := range strings.Lines(text) {
 		fields := strings.Split(strings.TrimSuffix(line, "\n"), ":")
-		if len(fields) == 4 && fields[0] == dockerGroup {
+		if len(fields) == 4 && fields[0] == dockerGroup && !r.guest {
 			members := slices.DeleteFunc(strings.Split(fields[3], ","), func(name string) bool { return !slices.Contains(Names(img.users), name) })
 			admins := slices.DeleteFunc(slices.Clone(r.Users), func(u User) bool { return !u.Admin })
 			fields[3] = strings.Join(append(members, Names(admins)...), ",")

@@ -21,12 +21,16 @@ const (
 	sudoersFile = "sudoers.d/bastion"
 )
 
-// Missing returns the uids of those of the users whom Install has left out of the system at root.
-func Missing(root string, users []User) (uids []int) {
+func readLedger(root string) ledger {
 	text, _ := os.ReadFile(filepath.Join(root, "etc", ledgerFile)) // there is none before the first Install
-	ours := parseLedger(string(text))
+	return parseLedger(string(text))
+}
+
+// Missing returns the uids of those of the users whom r's Install has left out of the system at root.
+func (r Roster) Missing(root string, users []User) (uids []int) {
+	ours := readLedger(root)
 	for _, u := range users {
-		if !ours[userClaim(u)] {
+		if !ours[userClaim(u)] && !slices.Contains(r.residents, u.Name) {
 			uids = append(uids, u.UID)
 		}
 	}

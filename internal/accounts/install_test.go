@@ -52,7 +52,7 @@ func withDocker(admin string) string {
 func TestContainerIDsMeetNobodyElses(t *testing.T) {
 	const third = firstSubID + 3*subIDs
 	r := Roster{Users: []User{person("late", subRanges+2, 100), person("ada", 2, 100), person("high", third+5, 100)}}
-	wantText(t, r.withSubIDs("build:100000:65536\ngone:2147483648:65536"),
+	wantText(t, r.withSubIDs("build:100000:65536\ngone:2147483648:65536", nil),
 		"build:100000:65536\nada:2147614720:65536\nlate:2147745792:65536\nhigh:2148335616:65536\n")
 }
 
@@ -114,7 +114,7 @@ func TestCollisions(t *testing.T) {
 		"system member": {person("ada", 1001, 2000), []UnixGroup{cluster, {"kvm", 36, []string{"ada"}}}, "[2000] [{cluster 2000 [ada]}]", ""},
 		"cluster's gid": {person("ada", 1001, 1001), []UnixGroup{{Group, 1000, nil}}, "[1001] [{cluster 60001 [ada]}]", ""},
 	} {
-		fitted, conflicts := Roster{[]User{c.user}, c.groups}.fit(img)
+		fitted, conflicts := Roster{Users: []User{c.user}, Groups: c.groups}.fit(img)
 		var gids []int
 		for _, u := range fitted.Users {
 			gids = append(gids, u.GID)
@@ -131,7 +131,7 @@ func TestTheImagesAccountsAreNeverInTheClusterGroup(t *testing.T) {
 	put(t, root+"/etc/group", "cluster:x:1500:ubuntu\n")
 	rival := person("ubuntu", 1001, 1001)
 	rival.Admin = true
-	conflicts, err := Roster{[]User{rival}, []UnixGroup{{Group, 2000, []string{"ubuntu"}}}}.Install(root)
+	conflicts, err := Roster{Users: []User{rival}, Groups: []UnixGroup{{Group, 2000, []string{"ubuntu"}}}}.Install(root)
 	if err != nil || len(conflicts) != 1 {
 		t.Errorf("got %q, %v", conflicts, err)
 	}
@@ -189,7 +189,7 @@ func FuzzMergeKeepsTheImageAndSettles(f *testing.F) {
 	f.Add("ada", 1001, 1001, "Ada\n:", "lab", 1001)
 	f.Add("ubuntu", 0, 6, "", "disk", 6)
 	f.Fuzz(func(t *testing.T, name string, uid, gid int, text, group string, groupID int) {
-		r := Roster{[]User{{name, uid, gid, text, text, text, true}}, []UnixGroup{{group, groupID, []string{name, text}}}}
+		r := Roster{Users: []User{{name, uid, gid, text, text, text, true}}, Groups: []UnixGroup{{group, groupID, []string{name, text}}}}
 		anyShell := func(string) bool { return true }
 		once, _ := r.merge(nodeFiles{passwd: imagePasswd, shadow: imageShadow, group: imageGroup}, anyShell)
 		added, kept := strings.CutPrefix(once.passwd, imagePasswd)

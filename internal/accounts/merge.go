@@ -70,7 +70,7 @@ func (r Roster) replace(old nodeFiles) nodeFiles {
 	want.shadow = replaceLines(old.shadow, staleUsers, want.shadow)
 	want.group = r.withDockerAdmins(replaceLines(old.group, staleGroups, want.group), img)
 	want.gshadow = r.withDockerAdmins(replaceLines(old.gshadow, staleGroups, want.gshadow), img)
-	want.subuid, want.subgid = r.withSubIDs(old.subuid), r.withSubIDs(old.subgid)
+	want.subuid, want.subgid = r.withSubIDs(old.subuid, staleUsers), r.withSubIDs(old.subgid, staleUsers)
 	return want
 }
 

@@ -11,6 +11,10 @@ import (
 type Roster struct {
 	Users  []User      `json:"users"`
 	Groups []UnixGroup `json:"groups"`
+
+	guest     bool        // on a system that has people of its own: see Beside
+	residents []string    // those of them who are the cluster's too
+	foreign   []UnixGroup // its groups, which its files need not show
 }
 
 // Roster returns the active users as nodes see them: at home in /home, and
@@ -42,7 +46,8 @@ type image struct {
 // fit returns the part of r that can live beside the image's accounts, and a
 // sentence on each thing that had to give way.
 func (r Roster) fit(img image) (Roster, []string) {
-	f := fitter{image: img, admitted: map[string]bool{}}
+	img.groups = slices.Concat(img.groups, r.foreign)
+	f := fitter{Roster: Roster{guest: r.guest}, image: img, admitted: map[string]bool{}}
 	for _, u := range r.Users {
 		f.addUser(u)
 	}
@@ -122,7 +127,7 @@ func (f *fitter) addCluster(r Roster) (gid int) {
 			gid++
 		}
 	}
-	cluster := UnixGroup{Name: Group, GID: gid}
+	cluster := UnixGroup{Name: Group, GID: gid, Members: slices.Clone(r.residents)}
 	for _, u := range f.Users {
 		cluster.Members = append(cluster.Members, u.Name)
 	}

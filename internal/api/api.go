@@ -68,6 +68,9 @@ type Node struct {
 	Order         Order      `json:"order,omitzero"`
 }
 
+// OwnSystem is the Image of an adopted node.
+const OwnSystem = "(own)"
+
 // Order is a node's latest reimage.
 type Order struct {
 	Number    int    `json:"number"`

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -14,9 +16,9 @@ import (
 )
 
 func (a *app) nodeDiscoverCommand() *cobra.Command {
-	var names string
-	var yes bool
-	cmd := command("discover [--name NAMES [MAC...]]", "List unknown machines that asked for an address, or name those that tried to boot", 0,
+	var names, image string
+	var yes, inspect bool
+	cmd := command("discover [--name NAMES | --inventory] [MAC...]", "List unknown machines that asked for an address, or name or inspect those that tried to boot", 0,
 		func(ctx context.Context, macs []string) error {
 			strangers, err := api.ListStrangers.Call(ctx, a.client, api.None{})
 			switch {
@@ -24,12 +26,17 @@ func (a *app) nodeDiscoverCommand() *cobra.Command {
 				return err
 			case names != "":
 				return a.nameStrangers(ctx, names, macs, strangers, yes)
+			case inspect:
+				return a.inspectStrangers(ctx, api.Inspection{MACs: macs, Image: image}, strangers, yes)
 			case len(macs) > 0:
-				return errors.New("MACs choose the machines to name, so add --name")
+				return errors.New("MACs choose the machines to name or inspect, so add --name or --inventory")
 			}
 			return a.show(strangers, func() { a.printStrangers(strangers) })
 		})
 	cmd.Flags().StringVar(&names, "name", "", "such as gpu[05-08], given in the order in which the machines first asked, or in that of the MACs")
+	cmd.Flags().BoolVar(&inspect, "inventory", false, "have them boot once into RAM, list their parts and switch off; no disk is written")
+	cmd.Flags().StringVar(&image, "image", "", "whose kernel takes the inventory (default: the only one)")
+	cmd.MarkFlagsMutuallyExclusive("name", "inventory")
 	cmd.Flags().BoolVar(&yes, "yes", false, "do not ask")
 	return a.withJSON(cmd)
 }
@@ -47,9 +54,66 @@ func (a *app) printStrangers(strangers []api.Stranger) {
 		return []string{s.MAC, cmp.Or(s.Firmware, "-"), s.First.Local().Format(time.DateTime), s.Last.Local().Format(time.DateTime),
 			lease, cmp.Or(s.HostName, "-"), cmp.Or(s.Class, "-"), cmp.Or(s.Port, "-")}
 	})
+	a.printInventories(strangers)
 	if n := len(triedToBoot(strangers)); n > 0 {
 		a.say("%d tried to boot. To name them in this order: bastionctl node discover --name NAMES, such as 'gpu[05-08]'", n)
 	}
+}
+
+func (a *app) printInventories(strangers []api.Stranger) {
+	for _, s := range strangers {
+		if len(s.Parts) > 0 {
+			a.say("%s:", s.MAC)
+		}
+		for _, part := range s.Parts {
+			a.say("  %-8s %s", part.Kind, part.Text)
+		}
+	}
+}
+
+// inventoryTime allows for the slowest firmware.
+const inventoryTime = 25 * time.Minute
+
+func (a *app) inspectStrangers(ctx context.Context, request api.Inspection, strangers []api.Stranger, yes bool) error {
+	if len(request.MACs) == 0 {
+		if request.MACs = triedToBoot(strangers); request.MACs == nil {
+			return errors.New("no unknown machine has tried to boot")
+		}
+	}
+	if !yes {
+		if err := a.ask(ctx, printable(list(request.MACs))+" will list their parts and switch off, if they boot from the network in the next 25 minutes. Go on?"); err != nil {
+			return err
+		}
+	}
+	macs, err := api.InspectStrangers.Call(ctx, a.client, request)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintln(a.err, "Sent a wake-up call. Restart any machine that is on.")
+	return a.awaitInventories(ctx, macs)
+}
+
+// awaitInventories shows each as it comes. One answers for all the cards of its machine.
+func (a *app) awaitInventories(ctx context.Context, silent []string) (err error) {
+	taken := []api.Stranger{}
+	for deadline := time.Now().Add(inventoryTime); len(silent) > 0 && err == nil; time.Sleep(time.Second) {
+		var strangers []api.Stranger
+		if strangers, err = api.ListStrangers.Call(ctx, a.client, api.None{}); time.Now().After(deadline) || ctx.Err() != nil {
+			err = fmt.Errorf("no inventory has come from %s", list(silent))
+		}
+		for _, s := range strangers {
+			if len(s.Parts) == 0 || !slices.Contains(silent, s.MAC) {
+				continue
+			}
+			if taken = append(taken, s); !a.json {
+				a.printInventories([]api.Stranger{s})
+			}
+			silent = slices.DeleteFunc(silent, func(mac string) bool {
+				return mac == s.MAC || slices.ContainsFunc(s.Parts, func(p api.Part) bool { return strings.HasPrefix(p.Text, mac) })
+			})
+		}
+	}
+	return errors.Join(err, a.show(taken, func() {}))
 }
 
 func triedToBoot(strangers []api.Stranger) (macs []string) {

@@ -40,6 +40,9 @@ func (a *app) reimageCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if ordered[0].Image == api.OwnSystem {
+			fmt.Fprintf(a.err, "Restart %s yourself, from the network. Until then it works as it is.\n", ordered[0].Name)
+		}
 		if flags.Changed("timeout") || !request.Rolling && !request.WhenIdle {
 			var cancel context.CancelFunc
 			ctx, cancel = context.WithTimeout(ctx, limit)
@@ -83,8 +86,11 @@ func (a *app) askReimage(ctx context.Context, request api.Reimage) error {
 }
 
 func losses(n api.Node, request api.Reimage) (lost []string) {
-	if n.Image != "" {
+	if n.Image != "" && n.Image != api.OwnSystem {
 		lost = append(lost, "it restarts, and changes to its system are lost")
+	}
+	if n.State == stateRescue {
+		lost = append(lost, "its rescue ends at once")
 	}
 	if users := strings.Join(n.Users, ", "); users != "" && request.WhenIdle {
 		lost = append(lost, "that waits until "+users+" and anyone else have finished")

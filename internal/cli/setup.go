@@ -155,6 +155,9 @@ func (a *app) internalCommands() []*cobra.Command {
 			}
 			return json.NewEncoder(a.out).Encode(changes)
 		}),
+		command("join MACS PARAM...", "Add the agent to this machine's own system", 2, func(ctx context.Context, args []string) error {
+			return node.Join(ctx, args[1:], strings.Split(args[0], ","))
+		}),
 		command("proxy-parent", "Keep an SSH proxy running", 0, func(ctx context.Context, _ []string) error { return daemon.RunProxyParent(ctx, a.log()) }),
 		command("proxy", "Run the SSH proxy", 0, func(ctx context.Context, _ []string) error { return daemon.RunProxy(ctx, a.client, a.log()) }),
 	}

@@ -15,9 +15,25 @@ type trail struct {
 	step      pxe.Step
 	at        time.Time
 	client    string // that last asked for an address
+	loader    string // the last
 	loaders   int    // sent since the last kernel
 	loaderRan bool   // since then
 	kernels   int
+}
+
+// Signed reports whether a node's UEFI is to get shim and GRUB, which Secure Boot
+// needs and which are slower than iPXE. When one leads to no kernel, the other is tried.
+func (c *Cluster) Signed(name string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch n := c.nodes[name]; {
+	case n == nil:
+		return true
+	case n.trail.loaders > 0 && !n.trail.loaderRan:
+		return n.trail.loader != pxe.ShimLoader
+	default:
+		return !n.Unlocked
+	}
 }
 
 // Offered records that a node's firmware, or its loader, has asked for an address.
@@ -40,7 +56,7 @@ func (c *Cluster) Observe(name string, step pxe.Step, detail string) {
 	}
 	switch detail = plain(detail); step {
 	case pxe.Loader:
-		detail = "loader " + detail + " sent"
+		n.trail.loader, detail = detail, "loader "+detail+" sent"
 		n.trail.loaders++
 	case pxe.Kernel:
 		detail, n.trail.loaders, n.trail.loaderRan = "kernel sent", 0, false
@@ -87,7 +103,7 @@ const (
 func (n *node) cause(now time.Time) string {
 	t, waited := n.trail, now.Sub(n.trail.at)
 	switch {
-	case n.link != nil || !n.wantedOn():
+	case n.link != nil || !n.wantedOn() || n.rescue.alive(now):
 		return ""
 	case t.kernels >= kernelLoop:
 		return fmt.Sprintf("it has fetched its kernel %d times and init has never called: the kernel panics or the machine resets, so look at its console", t.kernels)
@@ -113,7 +129,8 @@ func (n *node) cause(now time.Time) string {
 
 func (t trail) loaderFault() string {
 	if strings.HasPrefix(t.client, "UEFI") {
-		return "Secure Boot is probably on, so turn that off until the node is installed"
+		return "Secure Boot probably refuses it: that needs PXE and not HTTP boot, Microsoft's key for third parties in the firmware, " +
+			"and shim-signed and grub-efi-amd64-signed in the image"
 	}
 	return "its switch port may block for too long after a link comes up, so make that an edge port (portfast)"
 }

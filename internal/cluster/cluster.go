@@ -86,7 +86,7 @@ func (c *Cluster) load() error {
 			return fmt.Errorf("the config's address does not suit the node %s: %w", n.Name, err)
 		}
 		n.state, _ = n.judge(c.started, c.started)
-		if n.Good.Number > 0 {
+		if n.hasSystem() {
 			n.working = c.started // it may well be, and has yet to say so
 		}
 	}
@@ -175,6 +175,9 @@ type Status struct {
 func (c *Cluster) status(n *node) Status {
 	s := Status{Node: n.Node, Image: n.Good.ImageName, Cause: n.cause(c.Now())}
 	s.State, s.Detail = n.judge(c.started, c.Now())
+	if n.Adopted {
+		s.Image = "(own)" // no image can be named so
+	}
 	if n.link != nil {
 		s.Warnings, s.Users, s.Missing, s.GPUs = n.report.Warnings, n.report.Users, n.report.Missing, n.report.GPUs
 		s.Image, s.Source = cmp.Or(n.report.Running.ImageName, s.Image), n.relay.source

@@ -79,7 +79,7 @@ func (f *fixture) order(name, image string) wire.Order {
 }
 
 func (f *fixture) from(name string, port uint16) Applicant {
-	return Applicant{netip.AddrPortFrom(f.node(name).IP, port), f.node(name).ID}
+	return Applicant{From: netip.AddrPortFrom(f.node(name).IP, port), Node: f.node(name).ID}
 }
 
 func keyOf(name string) ed25519.PublicKey { return fmt.Appendf(nil, "%32s", name) }
@@ -187,8 +187,8 @@ func TestEnrolmentIsOpenOnlyBetweenTheOrderAndTheFirstKey(t *testing.T) {
 	}
 	closed(f.from("gpu01", 700), "has no order")
 	f.order("all", "v1")
-	closed(Applicant{netip.MustParseAddrPort("10.20.0.99:700"), f.node("gpu01").ID}, "not a node")
-	closed(Applicant{f.from("gpu01", 700).From, f.node("gpu02").ID}, "not a node")
+	closed(Applicant{From: netip.MustParseAddrPort("10.20.0.99:700"), Node: f.node("gpu01").ID}, "not a node")
+	closed(Applicant{From: f.from("gpu01", 700).From, Node: f.node("gpu02").ID}, "not a node")
 	closed(f.from("gpu01", 1024), "only root")
 	f.refused(f.Enrol(f.from("gpu01", 700), nil), "key of its own")
 	f.must(f.Enrol(f.from("gpu01", 700), keyOf("gpu01")))

@@ -99,6 +99,8 @@ func (c *Cluster) uses(name string) (uses []string) {
 			users.Add("run by ", n.Name)
 		case n.Order.ImageName == name && (n.OrderOpen() || n.Turn.Released && n.link == nil): // given up for lost, it may yet be on trial
 			users.Add("ordered for ", n.Name)
+		case n.Rescue == name:
+			users.Add("the rescue system of ", n.Name)
 		case n.Previous.ImageName == name:
 			users.Add("the previous image of ", n.Name)
 		}

@@ -78,7 +78,7 @@ func (l *Link) Wanted() (wire.Wanted, bool) {
 	}
 	wanted := wire.Wanted{Restart: n.restartDue(), Settings: *c.settings.shared, Revision: c.settings.revision}
 	wanted.Settings.Name, wanted.Settings.Hosts, wanted.Settings.Drained = n.Name, c.settings.hosts, n.Drained
-	if n.OrderOpen() {
+	if wanted.Rescue = n.Rescue != "" && n.report.Boot == n.rescue.after; n.OrderOpen() && !n.Adopted {
 		wanted.Order, wanted.Hold, wanted.Netboot = n.Order, n.held(), n.Netboot
 	}
 	wanted.Source, wanted.Serves = c.peers(n)
@@ -111,7 +111,7 @@ func (c *Cluster) observe(n *node, report wire.Report) {
 	if complaint := report.Fetch.Complaint; complaint.Peer != "" {
 		c.hear(n, complaint)
 	}
-	err := errors.Join(c.settle(n, report), c.keepFacts(n))
+	err := errors.Join(c.settle(n, report), c.keepFacts(n), c.noteMissedRescue(n))
 	if n.OrderOpen() && !n.Turn.Released && n.prepared() {
 		err = errors.Join(err, c.advance())
 	}
@@ -134,6 +134,9 @@ func (c *Cluster) keepFacts(n *node) error {
 	}
 	if len(report.Devices) > 0 {
 		record.Devices = report.Devices
+	}
+	if report.Stage == wire.Running {
+		record.Unlocked = report.Unlocked
 	}
 	record.Previous, record.Netboot = report.Previous, n.OrderOpen() && report.Netboot == n.Order.Number
 	if reflect.DeepEqual(record, n.Node) {

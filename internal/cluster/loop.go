@@ -84,5 +84,5 @@ func (c *Cluster) countWake(n *node) {
 
 func (n *node) needsWaking(started, now time.Time) bool {
 	mayBeRunning := n.Key != nil && now.Sub(started) < rejoin
-	return n.link == nil && n.wantedOn() && !mayBeRunning && !now.Before(n.nextWake)
+	return n.link == nil && n.wantedOn() && !mayBeRunning && !n.rescue.alive(now) && !now.Before(n.nextWake)
 }

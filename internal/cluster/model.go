@@ -30,11 +30,14 @@ type Node struct {
 	Good    wire.Order `json:"good,omitzero"` // the latest that made the node ready
 	Turn    Turn       `json:"turn,omitzero"`
 	NoKexec bool       `json:"no_kexec,omitempty"`
+	Adopted bool       `json:"adopted,omitempty"` // it runs a system of its own, with the agent added
+	Rescue  string     `json:"rescue,omitempty"`  // the image that the network has it run in RAM
 
 	// As last reported, and needed while the node is away.
 	Previous wire.Order    `json:"previous,omitzero"`
 	Devices  []kmod.Device `json:"devices,omitempty"`
-	Netboot  bool          `json:"netboot,omitempty"` // the order's trial begins with the next boot
+	Unlocked bool          `json:"unlocked,omitempty"` // Secure Boot is off
+	Netboot  bool          `json:"netboot,omitempty"`  // the order's trial begins with the next boot
 }
 
 // OrderOpen reports whether the latest order has neither succeeded nor failed.
@@ -46,6 +49,9 @@ func (n Node) BootOrder() wire.Order {
 	if n.Good.Number > 0 && n.Key != nil && !n.NetbootDue() {
 		return n.Good
 	}
+	if !n.OrderOpen() && n.Good.Number == 0 && (n.Key == nil || n.Adopted) {
+		return wire.Order{} // its disk has not been taken, and may hold a system that should start
+	}
 	return n.Order
 }
 
@@ -55,7 +61,18 @@ func (n Node) NetbootDue() bool { return n.Netboot && n.OrderOpen() }
 // Holds reports whether key is the one that the node enrolled with.
 func (n Node) Holds(key ed25519.PublicKey) bool { return n.Key != nil && n.Key.Equal(key) }
 
-func (n Node) wantedOn() bool { return n.OrderOpen() || n.Good.Number > 0 }
+// SSH returns where the bastion logs in to the node.
+func (n Node) SSH() netip.AddrPort {
+	if n.Adopted {
+		return netip.AddrPortFrom(n.IP, wire.AdoptedSSHPort)
+	}
+	return netip.AddrPortFrom(n.IP, 22)
+}
+
+// hasSystem reports whether the node has ever been fit for work.
+func (n Node) hasSystem() bool { return n.Good.Number > 0 || n.Adopted && n.Key != nil }
+
+func (n Node) wantedOn() bool { return n.OrderOpen() || n.hasSystem() || n.Rescue != "" }
 
 // Image gives a name to an image in the store.
 type Image struct {
@@ -81,6 +98,7 @@ type observed struct {
 	report wire.Report // the last, which outlives its link
 	heard  time.Time
 	relay  relay
+	rescue rescue
 
 	// The last sign of a node that has no link but is on its way.
 	sign     string

@@ -56,6 +56,9 @@ func (c *Cluster) Order(request Reimage) ([]Status, error) {
 	c.abandon(selected, &ch)
 	var ordered []Status
 	for _, n := range selected {
+		if n.Rescue != "" && (len(selected) > 1 || request.WhenIdle) {
+			return nil, fmt.Errorf("%s is in rescue, so nothing was changed: leave it out, or bastionctl node rescue %[1]s --end", n.Name)
+		}
 		status := c.status(n)
 		if status.Node, err = c.withOrder(n.Node, numbered.LastOrder, request); err != nil {
 			return nil, err
@@ -90,10 +93,14 @@ func (c *Cluster) withOrder(n Node, number int, request Reimage) (Node, error) {
 		Number: number, Image: image.ID, ImageName: image.Name, Disk: request.Disk, Wipe: request.Wipe, KernelArgs: c.kernelArgs(n, image),
 		WhenIdle: request.WhenIdle, NoKexec: n.NoKexec, FewerGPUs: request.FewerGPUs, Trial: request.Trial,
 	}
-	n.Failure, n.Turn, n.Netboot = "", Turn{Batch: request.Batch}, false
+	if n.Adopted && request.Disk == "" {
+		return n, fmt.Errorf("%s runs a system of its own, so nothing was changed: leave it out, as in 'all,!%[1]s', "+
+			"or name the disk to overwrite: bastionctl reimage %[1]s --disk SERIAL", n.Name)
+	}
 	if request.NewKey {
 		n.Key, n.HostKey = nil, nil
 	}
+	n.Failure, n.Turn, n.Netboot, n.Rescue = "", Turn{Batch: request.Batch}, false, ""
 	return n, errors.Join(err, cmdline.Check(n.Order.KernelArgs))
 }
 

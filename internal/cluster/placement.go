@@ -37,7 +37,7 @@ type Arrival struct {
 // Destination is where a login goes.
 type Destination struct {
 	Node    string
-	IP      netip.Addr
+	Address netip.AddrPort
 	HostKey ed25519.PublicKey
 	Notice  string // why it is not the user's usual node, if it is not
 }
@@ -87,7 +87,7 @@ func (c *Cluster) place(a Arrival) (Destination, error) {
 	case best == nil:
 		return Destination{}, c.explain(closed, a)
 	}
-	to := Destination{Node: best.Name, IP: best.IP, HostKey: best.report.HostKey}
+	to := Destination{Node: best.Name, Address: best.SSH(), HostKey: best.report.HostKey}
 	old := c.nodes[c.homes[a.UID]]
 	if slices.Contains(closed, old) {
 		to.Notice = fmt.Sprintf("%s %s, so you are on %s", old.Name, c.refusal(old, a), best.Name)

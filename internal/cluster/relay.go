@@ -25,7 +25,7 @@ type relay struct {
 }
 
 func (n *node) wantsPieces() bool {
-	return n.link != nil && n.OrderOpen() && !n.prepared() && n.report.Stage != wire.Restarting
+	return n.link != nil && !n.Adopted && n.OrderOpen() && !n.prepared() && n.report.Stage != wire.Restarting
 }
 
 func (n *node) sighting() chain.Sighting {

@@ -35,7 +35,11 @@ func (c *Cluster) Share(shared wire.Settings) {
 func (c *Cluster) listHosts() {
 	hosts := []wire.Host{{Name: "bastion", IP: c.Network.Addr()}}
 	for _, n := range c.sorted() {
-		hosts = append(hosts, wire.Host{Name: n.Name, IP: n.IP, Key: n.HostKey})
+		host := wire.Host{Name: n.Name, IP: n.IP}
+		if !n.Adopted { // whose port 22 has a key that we do not know, and whose uids are not all ours
+			host.Key = n.HostKey
+		}
+		hosts = append(hosts, host)
 	}
 	if !reflect.DeepEqual(c.settings.hosts, hosts) {
 		c.settings.hosts = hosts

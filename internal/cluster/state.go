@@ -23,6 +23,7 @@ const (
 	Updating   State = "updating" // fetching its next image, or waiting to restart into it, while it works
 	Drained    State = "drained"  // by the admin: it takes nobody new
 	Draining   State = "draining" // about to restart
+	Rescued    State = "rescue"   // it runs from RAM, for the admin alone
 	Failed     State = "failed"   // its first order failed, so it has no image to run
 )
 
@@ -45,7 +46,11 @@ func (n *node) judge(started, now time.Time) (State, string) {
 		return Draining, "logins stopped, to restart into " + n.Order.ImageName
 	case n.link != nil && n.report.Stage == wire.Running:
 		return n.judgeRunning()
-	case n.Order.Number == 0 || n.Turn.Cancelled && n.Good.Number == 0:
+	case n.Rescue != "" && n.rescue.alive(now):
+		return Rescued, n.rescue.Detail
+	case n.Adopted && !n.wantedOn():
+		return New, "its agent has not called: bastionctl node adopt " + n.Name
+	case !n.wantedOn() && (n.Order.Number == 0 || n.Turn.Cancelled):
 		return New, "no image yet: bastionctl reimage " + n.Name
 	case !n.wantedOn():
 		return Failed, ""
@@ -109,6 +114,8 @@ func describeStage(r wire.Report) string {
 func (n *node) describeOrder() string {
 	order, fetch := n.Order, n.report.Fetch
 	switch progress := fetch.Progress; {
+	case n.Adopted:
+		return "restart it from the network, to have it install " + order.ImageName
 	case fetch.Order != order.Number:
 		return "fetching " + order.ImageName
 	case fetch.Done && order.WhenIdle && n.report.Busy != nil:

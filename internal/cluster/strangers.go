@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"bastionctl/internal/wire"
 	"bastionctl/pxe"
 )
 
@@ -35,7 +36,10 @@ type Stranger struct {
 	IP     netip.Addr `json:"ip,omitzero"` // that it has, or had last
 	Leased time.Time  `json:"leased_until,omitzero"`
 
-	offered time.Time // until when IP is set aside
+	Parts []wire.Part `json:"parts,omitempty"`
+
+	offered    time.Time // until when IP is set aside
+	inspection inspection
 }
 
 func (s *Stranger) holds(now time.Time) bool { return now.Before(s.Leased) || now.Before(s.offered) }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/netip"
 	"strings"
 	"sync"
 
@@ -72,7 +71,7 @@ func (d *daemon) runOn(ctx context.Context, n cluster.Status, line string) api.O
 
 func (d *daemon) command(n cluster.Status, line string, stdout, stderr io.Writer) sshproxy.Command {
 	return sshproxy.Command{
-		Authority: d.userCA, From: d.cfg.Network.Address.Addr(), To: netip.AddrPortFrom(n.IP, 22), HostKey: n.HostKey,
+		Authority: d.userCA, From: d.cfg.Network.Address.Addr(), To: n.SSH(), HostKey: n.HostKey,
 		User: "root", Line: line, Stdout: stdout, Stderr: stderr,
 	}
 }

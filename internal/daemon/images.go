@@ -109,6 +109,9 @@ func (d *daemon) askAgent(ctx context.Context, name, command string, stdout io.W
 	if n.HostKey == nil {
 		return fmt.Errorf("%s is %s, so it has no system to look at", n.Name, n.State)
 	}
+	if n.Adopted {
+		return fmt.Errorf("%s runs a system of its own, which no image lies under: pack it with tar, and import that", n.Name)
+	}
 	stderr := head{limit: 2000}
 	if err := d.command(n, systemd.AgentBinary+" "+command, stdout, &stderr).Run(ctx); err != nil {
 		return fmt.Errorf("reading the system of %s, which is %s: %w: %q", n.Name, n.State, err, strings.TrimSpace(string(stderr.kept)))

@@ -102,7 +102,7 @@ func (d *daemon) admitLogin(ctx context.Context, admission api.Admission) (route
 	if err := errors.Join(keyErr, caErr); err != nil {
 		return route, err
 	}
-	route = api.Route{Node: to.Node, Address: netip.AddrPortFrom(to.IP, 22), HostKey: hostKey.Marshal(), Notice: to.Notice}
+	route = api.Route{Node: to.Node, Address: to.Address, HostKey: hostKey.Marshal(), Notice: to.Notice}
 	route.Certificate, err = sshproxy.Certify(ca, admission.ProxyKey, user.Name, grant, d.cfg.Network.Address.Addr(), time.Now())
 	return route, err
 }

@@ -5,6 +5,7 @@ import (
 
 	"bastionctl/internal/api"
 	"bastionctl/internal/cluster"
+	"bastionctl/internal/wire"
 )
 
 func (d *daemon) addNodes(_ context.Context, request api.NewNodes) ([]api.AddedNode, error) {
@@ -33,6 +34,22 @@ func (d *daemon) listStrangers(context.Context, api.None) ([]api.Stranger, error
 	return views(d.cluster.Strangers(), func(s cluster.Stranger) api.Stranger {
 		return api.Stranger{
 			MAC: s.MAC, Firmware: s.Firmware, Class: s.Class, HostName: s.HostName, Port: s.Port, First: s.First, Last: s.Last, IP: s.IP, Leased: s.Leased,
+			Parts: views(s.Parts, func(p wire.Part) api.Part { return api.Part(p) }),
 		}
 	}), nil
+}
+
+func (d *daemon) inspectStrangers(_ context.Context, request api.Inspection) ([]string, error) {
+	macs, err := d.cluster.Inspect(request.MACs, request.Image)
+	if err != nil {
+		return nil, err
+	}
+	return macs, d.wake(cluster.Node{MACs: macs})
+}
+
+func (d *daemon) adoptNodes(_ context.Context, request api.Adoption) ([]api.Adoptee, error) {
+	nodes, err := d.cluster.Adopt(request.Nodes, request.DryRun)
+	return views(nodes, func(n cluster.Status) api.Adoptee {
+		return api.Adoptee{Name: n.Name, IP: n.IP, MACs: n.MACs, Params: d.params(n.Node).Args("")}
+	}), err
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"bastionctl/images"
+	"bastionctl/images/cmdline"
 	"bastionctl/internal/cluster"
 	"bastionctl/internal/keys"
 	"bastionctl/internal/wire"
@@ -34,8 +35,8 @@ type inventory struct {
 }
 
 type bootFiles struct {
-	manifest       *images.Manifest // of the kernel alone
-	kernel, initrd pxe.File
+	pxe.Boot
+	manifest *images.Manifest // of the kernel alone
 }
 
 func newInventory(d *daemon) *inventory {
@@ -43,36 +44,60 @@ func newInventory(d *daemon) *inventory {
 }
 
 func (v *inventory) ByMAC(mac net.HardwareAddr) (pxe.Machine, bool) {
-	return v.machine(v.cluster.ByMAC(mac.String()))
+	n, found := v.cluster.ByMAC(mac.String())
+	return v.machine(n), found
 }
 
-func (v *inventory) ByIP(ip netip.Addr) (pxe.Machine, bool) { return v.machine(v.cluster.ByIP(ip)) }
-
-func (v *inventory) machine(n cluster.Node, found bool) (pxe.Machine, bool) {
-	machine := pxe.Machine{Name: n.Name, IP: n.IP}
-	order := n.BootOrder()
-	if order.Number == 0 {
-		return machine, found
+func (v *inventory) ByIP(ip netip.Addr) (pxe.Machine, bool) {
+	if n, found := v.cluster.ByIP(ip); found {
+		return v.machine(n), true
 	}
+	mac, image, due := v.cluster.Inspected(ip)
+	if !due {
+		return pxe.Machine{}, false
+	}
+	stranger := cluster.Node{Name: mac, MACs: []string{mac}, IP: ip}
+	return v.booting(stranger, wire.Order{Image: image.ID, KernelArgs: image.KernelArgs}, wire.JobInventory), true
+}
+
+func (v *inventory) machine(n cluster.Node) pxe.Machine {
+	switch order := n.BootOrder(); {
+	case n.Rescue != "":
+		image, _ := v.cluster.Image(n.Rescue) // one that is in use cannot be removed
+		return v.booting(n, wire.Order{Image: image.ID, KernelArgs: cmdline.Join(image.KernelArgs, v.cluster.KernelArgs(n.Name, n.Tags))}, wire.JobRescue)
+	case order.Number != 0:
+		return v.booting(n, order, "")
+	default:
+		return pxe.Machine{Name: n.Name, IP: n.IP}
+	}
+}
+
+func (v *inventory) booting(n cluster.Node, order wire.Order, job string) pxe.Machine {
+	machine := pxe.Machine{Name: n.Name, IP: n.IP}
 	files, err := v.bootFiles(order.Image)
 	if err != nil {
 		v.log.Error("nothing to boot", "node", n.Name, "error", err)
-		return machine, true
+		return machine
 	}
-	machine.Boot = &pxe.Boot{Args: func() []string { return v.args(n, files.manifest) }, Kernel: files.kernel, Initrd: files.initrd}
-	return machine, true
+	machine.Boot = &files.Boot
+	machine.Boot.Signed = func() bool { return v.cluster.Signed(n.Name) }
+	machine.Boot.Args = func() []string {
+		params := v.params(n)
+		if params.Kernel, params.From, params.Job = files.manifest.BootID(order.KernelArgs), wire.FromNetwork, job; n.NetbootDue() {
+			params.Trial = order.Number
+		}
+		return params.Args(order.KernelArgs)
+	}
+	return machine
 }
 
-func (v *inventory) args(n cluster.Node, manifest *images.Manifest) []string {
-	order, network := n.BootOrder(), v.cfg.Network.Address
-	params := wire.Params{
-		Cluster: v.cluster.ID, Node: n.ID, MAC: v.cluster.BootMAC(n), Address: netip.PrefixFrom(n.IP, network.Bits()),
-		Bastion: network.Addr(), BastionKey: keys.Public(v.key), Kernel: manifest.BootID(order.KernelArgs), From: wire.FromNetwork,
+// params tell a machine who it is, and where its bastion is.
+func (d *daemon) params(n cluster.Node) wire.Params {
+	network := d.cfg.Network.Address
+	return wire.Params{
+		Cluster: d.cluster.ID, Node: n.ID, MAC: d.cluster.BootMAC(n), Address: netip.PrefixFrom(n.IP, network.Bits()),
+		Bastion: network.Addr(), BastionKey: keys.Public(d.key),
 	}
-	if n.NetbootDue() {
-		params.Trial = order.Number
-	}
-	return params.Args(order.KernelArgs)
 }
 
 func (v *inventory) bootFiles(image images.Hash) (bootFiles, error) {
@@ -81,11 +106,17 @@ func (v *inventory) bootFiles(image images.Hash) (bootFiles, error) {
 	if files, ok := v.boots[image]; ok {
 		return files, nil
 	}
-	manifest, err := v.images.Manifest(image)
-	if err != nil {
-		return bootFiles{}, err
+	manifest, manifestErr := v.images.Manifest(image)
+	signed, signedErr := v.images.SignedLoaders(image)
+	if manifestErr != nil {
+		return bootFiles{}, manifestErr
+	} else if signedErr != nil {
+		v.log.Warn("the image will not boot under Secure Boot", "error", signedErr)
 	}
-	v.boots[image] = bootFiles{&images.Manifest{Kernel: manifest.Kernel}, v.file(nil, manifest.Kernel), v.file(v.init, manifest.Initramfs)}
+	v.boots[image] = bootFiles{manifest: &images.Manifest{Kernel: manifest.Kernel}, Boot: pxe.Boot{
+		Kernel: v.file(nil, manifest.Kernel), Initrd: v.file(v.init, manifest.Initramfs),
+		Shim: v.file(signed.Shim, nil), GRUB: v.file(signed.GRUB, nil), KeyManager: v.file(signed.KeyManager, nil),
+	}}
 	return v.boots[image], nil
 }
 

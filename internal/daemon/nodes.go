@@ -28,7 +28,7 @@ func (d *daemon) listenNodes() (net.Listener, error) {
 	return tls.Listen("tcp4", netip.AddrPortFrom(d.cfg.Network.Address.Addr(), wire.Port).String(), config)
 }
 
-// nodeHandler serves nothing but enrolment to a caller without a node's key.
+// nodeHandler serves a caller without a node's key nothing but enrolment, and the jobs that the admin has asked of it.
 func (d *daemon) nodeHandler() http.Handler {
 	enrolled := http.NewServeMux()
 	enrolled.Handle("/images/", d.paced(d.images.Handler()))
@@ -36,15 +36,23 @@ func (d *daemon) nodeHandler() http.Handler {
 	enrolled.HandleFunc("GET "+wire.LinkPath, d.serveLink)
 
 	mux := http.NewServeMux()
-	mux.HandleFunc("POST "+wire.EnrolPath+"{node}", d.serveOrder)
+	mux.Handle("POST "+wire.EnrolPath+"{node}", exchange(func(r *http.Request, report wire.Report) (any, error) {
+		return d.cluster.Apply(applicant(r), report)
+	}))
+	mux.Handle("POST "+wire.InventoryPath, exchange(func(r *http.Request, parts []wire.Part) (any, error) {
+		return nil, d.cluster.TakeInventory(applicant(r), parts)
+	}))
+	mux.Handle("POST "+wire.RescuePath+"{node}", exchange(d.hearRescue))
 	mux.HandleFunc("PUT "+wire.EnrolPath+"{node}", d.serveEnrolment)
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		key := wire.PeerKey(r.TLS)
-		if _, known := d.cluster.Find(func(n cluster.Node) bool { return n.Holds(key) }); !known {
+		if _, known := d.cluster.Find(func(n cluster.Node) bool { return n.Holds(key) }); known {
+			enrolled.ServeHTTP(w, r)
+		} else if d.inRescue(r) {
+			d.images.Handler().ServeHTTP(w, r)
+		} else {
 			http.Error(w, "no node has this key", http.StatusForbidden)
-			return
 		}
-		enrolled.ServeHTTP(w, r)
 	})
 	return mux
 }
@@ -61,24 +69,28 @@ func (d *daemon) serveBinary(w http.ResponseWriter, r *http.Request) {
 func applicant(r *http.Request) (a cluster.Applicant) {
 	a.From, _ = netip.ParseAddrPort(r.RemoteAddr)
 	a.Node, _ = uuid.Parse(r.PathValue("node"))
+	a.Adopted = r.URL.Query().Has(wire.AdoptedQuery)
 	return a
 }
 
-func (d *daemon) serveOrder(w http.ResponseWriter, r *http.Request) {
-	var report wire.Report
-	var order wire.Order
-	err := errors.Join(
-		http.NewResponseController(w).SetReadDeadline(time.Now().Add(wire.Silence)),
-		json.NewDecoder(http.MaxBytesReader(w, r.Body, wire.MaxReport)).Decode(&report),
-	)
-	if err == nil {
-		order, err = d.cluster.Apply(applicant(r), report)
+// exchange bounds what a caller with no key can make us read.
+func exchange[In any](answer func(*http.Request, In) (any, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		var in In
+		var out any
+		err := errors.Join(
+			http.NewResponseController(w).SetReadDeadline(time.Now().Add(wire.Silence)),
+			json.NewDecoder(http.MaxBytesReader(w, r.Body, wire.MaxReport)).Decode(&in),
+		)
+		if err == nil {
+			out, err = answer(r, in)
+		}
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusForbidden)
+			return
+		}
+		_ = json.NewEncoder(w).Encode(out) // a node that misses it asks again
 	}
-	if err != nil {
-		http.Error(w, err.Error(), http.StatusForbidden)
-		return
-	}
-	_ = json.NewEncoder(w).Encode(order) // a node that misses it asks again
 }
 
 func (d *daemon) serveEnrolment(w http.ResponseWriter, r *http.Request) {

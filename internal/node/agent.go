@@ -36,6 +36,8 @@ type agent struct {
 	gpus    *gpu.Watcher
 	started time.Time
 
+	secureBoot bool
+
 	wanted   wire.Wanted
 	applied  applied
 	warnings []string // from this boot
@@ -53,12 +55,18 @@ func RunAgent(ctx context.Context, log *slog.Logger) error {
 	if d.self, err = wire.OwnBinary(); err != nil {
 		return err
 	}
+	if d.state.Adopted { // no init of ours has named this boot
+		id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+		d.state.Boot.ID = strings.TrimSpace(string(id))
+	}
 	l, err := startLink(ctx, d, wire.Starting, log)
 	if err != nil {
 		return err
 	}
-	a := &agent{data: d, link: l, log: log, sshd: sshd{data: d}, gpus: gpu.Watch(ctx), started: time.Now()}
-	go clock.Follow(ctx, d.state.Params.Bastion, log)
+	a := &agent{data: d, link: l, log: log, sshd: sshd{data: d}, gpus: gpu.Watch(ctx), started: time.Now(), secureBoot: secureBoot()}
+	if !d.state.Adopted {
+		go clock.Follow(ctx, d.state.Params.Bastion, log)
+	}
 	a.wanted.Settings = d.settings
 	a.warn(Arm(d.state.Params.MAC))
 	a.warn(a.sshd.reconfigure(ctx))
@@ -85,10 +93,13 @@ func (a *agent) run(ctx context.Context) error {
 	for {
 		wasProven, wasOnTrial := a.proven, a.state.onTrial()
 		problems := a.check(ctx)
-		if a.proven && !wasProven {
+		if a.proven && !wasProven && !a.state.Adopted {
 			a.settleIn(wasOnTrial)
 		}
 		restarting, err := a.followOrder(ctx)
+		if a.wanted.Rescue {
+			restarting, err = true, restart(ctx, "reboot")
+		}
 		if !restarting && problems != nil && a.state.onTrial() {
 			restarting, err = a.judge(ctx, problems)
 		}
@@ -117,7 +128,7 @@ func (a *agent) run(ctx context.Context) error {
 func (a *agent) check(ctx context.Context) error {
 	running := listProcesses()
 	working := running.working(a.wanted.Settings.People)
-	err := errors.Join(a.followSettings(working), a.evictStragglers(running), checkMounts(ctx, a.settings.Mounts), a.sshd.check(ctx))
+	err := errors.Join(a.followSettings(ctx, working), a.evictStragglers(running), checkMounts(ctx, a.mounts()), a.sshd.check(ctx))
 	gpus, gpuErr := a.gpus.Latest()
 	if a.state.onTrial() {
 		err = errors.Join(err, a.trialProblems(gpus.Total))
@@ -137,12 +148,15 @@ func (a *agent) check(ctx context.Context) error {
 	}
 	if gpuErr != nil {
 		warnings = append(warnings, "no GPU counts as free: "+gpuErr.Error())
+		if a.secureBoot {
+			warnings = append(warnings, "Secure Boot is on, and lets in a driver only if its key is enrolled: see `mokutil --list-enrolled`")
+		}
 	}
 	a.link.update(func(r *wire.Report) {
 		describe(r, a.state)
 		r.Problems, r.Warnings, r.Proven, r.Busy = nil, warnings, a.proven, a.busy
 		r.Revision, r.Users, r.Missing = a.applied.revision, working, a.applied.missing
-		r.GPUs, r.CPUs, r.Load = gpus, runtime.NumCPU(), loadAverage()
+		r.GPUs, r.CPUs, r.Load, r.Unlocked = gpus, runtime.NumCPU(), loadAverage(), !a.secureBoot
 		if err != nil {
 			r.Problems = strings.Split(err.Error(), "\n")
 		}

@@ -97,17 +97,22 @@ func (c *client) do(ctx context.Context, via *http.Client, method, path string, 
 // apply asks for the order that lets a node with no key write its disk.
 func (c *client) apply(ctx context.Context, report wire.Report) (order wire.Order, err error) {
 	report.Log = bootLines()
-	body, err := json.Marshal(report)
+	err = c.post(ctx, c.enrolPath, report, &order)
+	return order, err
+}
+
+// post is for a caller whose only proof is its port.
+func (c *client) post(ctx context.Context, path string, request, answer any) error {
+	body, err := json.Marshal(request)
 	if err != nil {
-		return order, err
+		return err
 	}
-	resp, err := c.do(ctx, c.privileged, http.MethodPost, c.enrolPath, nil, body)
+	resp, err := c.do(ctx, c.privileged, http.MethodPost, path, nil, body)
 	if err != nil {
-		return order, err
+		return err
 	}
 	defer resp.Body.Close()
-	err = json.NewDecoder(resp.Body).Decode(&order)
-	return order, err
+	return json.NewDecoder(resp.Body).Decode(answer)
 }
 
 func (c *client) enrol(ctx context.Context) error {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"slices"
 	"time"
 
@@ -29,6 +30,12 @@ func loadAverage() float64 {
 	var info unix.Sysinfo_t
 	_ = unix.Sysinfo(&info) // fails only on a bad pointer
 	return float64(info.Loads[0]) / (1 << unix.SI_LOAD_SHIFT)
+}
+
+// secureBoot reads the firmware's variable, whose value follows four bytes of attributes.
+func secureBoot() bool {
+	variable, _ := os.ReadFile("/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c") // a BIOS has none
+	return len(variable) == 5 && variable[4] == 1
 }
 
 // Interface returns the network card with an address.

@@ -37,6 +37,9 @@ func startLink(ctx context.Context, d *data, stage wire.Stage, log *slog.Logger)
 	if err != nil {
 		return nil, err
 	}
+	if d.state.Adopted {
+		c.enrolPath += "?" + wire.AdoptedQuery
+	}
 	l := &link{
 		client: c, log: log, wanted: make(chan wire.Wanted, 1), upgrade: make(chan *Upgrade, 1), changed: make(chan struct{}, 1),
 		report: wire.Report{Stage: stage, Boot: d.state.Boot, HostKey: keys.Public(d.hostKey()), Devices: devices(d.state.Params.MAC)},
@@ -50,7 +53,11 @@ func startLink(ctx context.Context, d *data, stage wire.Stage, log *slog.Logger)
 	var running sync.WaitGroup
 	etag := d.self.ETag
 	running.Go(func() { l.keepUp(ctx, etag) })
+	adopted := d.state.Adopted
 	running.Go(func() {
+		if adopted {
+			return
+		}
 		if err := l.peers.serve(ctx); err != nil {
 			log.Warn("no peer can fetch from this node", "error", err)
 		}

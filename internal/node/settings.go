@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os/user"
@@ -22,14 +23,17 @@ func (d *data) remember(settings wire.Settings) error {
 }
 
 // applySettings brings the files of the running system up to date.
-func (d *data) applySettings(barred []string) (warnings []string, err error) {
+func (d *data) applySettings(ctx context.Context, barred []string) (roster accounts.Roster, warnings []string, err error) {
 	s := d.settings
 	if s.UserCA == nil {
-		return nil, errors.New("the bastion has sent no settings yet")
+		return roster, nil, errors.New("the bastion has sent no settings yet")
 	}
-	warnings, err = withOwnAccounts(s.Roster, barred).Install("/")
+	if roster = withOwnAccounts(s.Roster, barred); d.state.Adopted {
+		return d.applyAsGuest(ctx, roster)
+	}
+	warnings, err = roster.Install("/")
 	makeContainerHomes(s.Roster.Users)
-	return warnings, errors.Join(err, unix.Sethostname([]byte(s.Name)), writeFiles(d.trustFiles()), writeFiles(d.nameFiles()))
+	return roster, warnings, errors.Join(err, unix.Sethostname([]byte(s.Name)), writeFiles(d.trustFiles()), writeFiles(d.nameFiles()))
 }
 
 func (d *data) nameFiles() map[string]string {
@@ -54,7 +58,7 @@ type applied struct {
 	missing   []int
 }
 
-func (a *agent) followSettings(working []int) error {
+func (a *agent) followSettings(ctx context.Context, working []int) error {
 	settings := a.wanted.Settings
 	next := applied{settings: &settings, barred: barred(settings.Drained, settings.Roster.Users, working), revision: a.wanted.Revision}
 	if reflect.DeepEqual(a.applied.settings, next.settings) && slices.Equal(a.applied.barred, next.barred) {
@@ -65,11 +69,13 @@ func (a *agent) followSettings(working []int) error {
 	// that a failure or a crash between any two has it all done again.
 	old := a.settings
 	a.settings = settings
-	conflicts, err := a.applySettings(next.barred)
-	for _, u := range settings.Disabled {
-		if !slices.ContainsFunc(old.Disabled, func(known accounts.User) bool { return known.UID == u.UID }) {
-			err = errors.Join(err, evict(u))
-		}
+	leaving := slices.DeleteFunc(slices.Clone(settings.Disabled), func(u accounts.User) bool {
+		// On an adopted machine, any uid that we did not add may be someone else's.
+		return slices.ContainsFunc(old.Disabled, func(known accounts.User) bool { return known.UID == u.UID }) || a.state.Adopted && !accounts.Added(u)
+	})
+	roster, conflicts, err := a.applySettings(ctx, next.barred)
+	for _, u := range leaving {
+		err = errors.Join(err, evict(u))
 	}
 	if err == nil {
 		err = a.remember(settings)
@@ -78,7 +84,7 @@ func (a *agent) followSettings(working []int) error {
 		a.settings.Disabled, a.applied.settings = old.Disabled, nil
 		return err
 	}
-	next.conflicts, next.missing = conflicts, accounts.Missing("/", settings.Roster.Users)
+	next.conflicts, next.missing = conflicts, roster.Missing("/", settings.Roster.Users)
 	a.applied = next
 	return nil
 }
@@ -87,7 +93,7 @@ func (a *agent) followSettings(working []int) error {
 // user's process, when the user was disabled.
 func (a *agent) evictStragglers(running processes) (err error) {
 	for _, u := range a.settings.Disabled {
-		if running.has(u.UID) {
+		if running.has(u.UID) && !a.state.Adopted {
 			err = errors.Join(err, evict(u))
 		}
 	}

@@ -12,7 +12,11 @@ import (
 	"bastionctl/internal/hostssh"
 	"bastionctl/internal/keys"
 	"bastionctl/internal/sshproxy"
+	"bastionctl/internal/wire"
+	"bastionctl/systemd"
 )
+
+const sshdRunDir = "/run/sshd"
 
 // sshd watches the node's own SSH server.
 type sshd struct {
@@ -21,9 +25,19 @@ type sshd struct {
 	refusal error     // how that ended
 }
 
+func (s *sshd) port() uint16 {
+	if s.state.Adopted {
+		return wire.AdoptedSSHPort
+	}
+	return 22
+}
+
 func (s *sshd) check(ctx context.Context) error {
+	if s.state.Adopted {
+		_ = os.Mkdir(sshdRunDir, 0o755) // it goes whenever the machine's own sshd stops
+	}
 	// Reading the socket table costs sshd no process and its log no line.
-	if listening, _ := hostssh.Listening(); !slices.Contains(listening, 22) {
+	if listening, _ := hostssh.Listening(); !slices.Contains(listening, s.port()) {
 		s.tried = time.Time{}
 		return errors.New("sshd is not listening")
 	}
@@ -44,7 +58,7 @@ func (s *sshd) check(ctx context.Context) error {
 func (s *sshd) logIn(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	here := netip.MustParseAddrPort("127.0.0.1:22")
+	here := netip.AddrPortFrom(netip.MustParseAddr("127.0.0.1"), s.port())
 	return sshproxy.Command{
 		Authority: s.probeCA(), From: here.Addr(), To: here, HostKey: keys.Public(s.hostKey()), User: probeUser, Line: "true",
 	}.Run(ctx)
@@ -52,6 +66,13 @@ func (s *sshd) logIn(ctx context.Context) error {
 
 // reconfigure matters after an upgrade, whose settings init has not written.
 func (s *sshd) reconfigure(ctx context.Context) error {
+	if s.state.Adopted {
+		changed, err := s.configureOwnSSHD(ctx, s.port())
+		if changed && err == nil {
+			err = systemd.RestartAddedSSHD(ctx)
+		}
+		return err
+	}
 	changed, err := configureSSHD(ctx)
 	if changed && err == nil {
 		err = hostssh.Reload(ctx)

@@ -103,6 +103,8 @@ func openDisk(ctx context.Context, self wire.Binary, params wire.Params, hardwar
 	order, err := anonymous.apply(ctx, wire.Report{})
 	if err != nil {
 		return nil, err
+	} else if order.Number == 0 {
+		return nil, ErrRescue
 	}
 	if d, err = claim(ctx, hardware, order); err != nil {
 		_, tellErr := anonymous.apply(ctx, wire.Report{Failure: wire.Failure{Order: order.Number, Reason: err.Error()}})
@@ -154,6 +156,9 @@ func (s *Startup) decide(ctx context.Context) error {
 			return upgrade
 		case <-time.After(wait):
 		case wanted, heard = <-s.link.wanted:
+		}
+		if wanted.Rescue {
+			return ErrRescue
 		}
 		if err := s.change(func(st *state) { st.judgeTrial(ended, wanted.Started) }); err != nil {
 			return err
@@ -250,7 +255,7 @@ func (s *Startup) Furnish(ctx context.Context) error {
 	if err := errors.Join(s.writeIdentity(ctx), configureContainers(), systemd.InstallAgent(s.self.Content)); err != nil {
 		return err
 	}
-	_, err := s.applySettings(barred(s.settings.Drained, s.settings.Roster.Users, nil))
+	_, _, err := s.applySettings(ctx, barred(s.settings.Drained, s.settings.Roster.Users, nil))
 	if s.IsTrial() {
 		err = errors.Join(err, diagnosis{Order: s.Order.Number, Since: uptime(), Reason: restartedEarly}.save())
 	}

@@ -23,6 +23,8 @@ type state struct {
 	Format    int `json:"format"`
 	LastOrder int `json:"last_order"` // never acted on again
 
+	Adopted bool `json:"adopted,omitempty"` // the machine runs a system of its own, and takes no orders
+
 	Good     wire.Order `json:"good,omitzero"`
 	Previous wire.Order `json:"previous,omitzero"` // the last good one with another image
 

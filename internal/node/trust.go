@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"crypto/ed25519"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -25,44 +26,75 @@ const (
 	drainedBanner  = "/etc/ssh/bastion_drained"
 	sshdDropInPath = "/etc/ssh/sshd_config.d/00-bastion.conf"
 
+	ownSSHDConfigPath = Dir + "/sshd_config"
+	ownHostKeyPath    = Dir + "/ssh_host_key"
+	ownUserCAPath     = Dir + "/user_ca.pub"
+
 	// probeUser is an account like a cluster user's, for the agent to log in as.
 	probeUser = "bastion-probe"
 	// barredGroup holds those whom a drained node turns away.
 	barredGroup = "bastion-drained"
 )
 
-// Root needs a certificate too, and only `bastionctl exec` makes one.
-const sshdConfig = `# Written by bastionctl.
-HostKey ` + hostKeyPath + `
-TrustedUserCAKeys ` + userCAPath + `
-AuthorizedKeysFile none
+// Root needs a certificate too, and only the bastion's root gets one.
+const sshdCommon = `AuthorizedKeysFile none
 AuthorizedKeysCommand none
 AuthorizedPrincipalsFile none
 PubkeyAuthentication yes
-HostbasedAuthentication yes
-IgnoreRhosts yes
-IgnoreUserKnownHosts yes
 UseDNS no
-AuthenticationMethods publickey hostbased
 AllowGroups ` + accounts.Group + ` root
 PermitRootLogin prohibit-password
 # Every login comes from the bastion's one address, so none may be rationed.
 MaxStartups 1000
 MaxSessions 100
-%s
+`
+
+const sshdConfig = sshdCommon + `HostKey ` + hostKeyPath + `
+TrustedUserCAKeys ` + userCAPath + `
+HostbasedAuthentication yes
+IgnoreRhosts yes
+IgnoreUserKnownHosts yes
+AuthenticationMethods publickey hostbased
+
 Match Group ` + barredGroup + `
 	Banner ` + drainedBanner + `
 	DenyUsers *
 `
 
+const ownSSHDConfig = sshdCommon + `HostKey ` + ownHostKeyPath + `
+TrustedUserCAKeys ` + ownUserCAPath + `
+AuthenticationMethods publickey
+UsePAM yes
+PidFile none
+PrintMotd no
+X11Forwarding yes
+AcceptEnv LANG LC_*
+Subsystem sftp internal-sftp
+`
+
 func configureSSHD(ctx context.Context) (changed bool, err error) {
+	return writeSSHDConfig(ctx, sshdDropInPath, sshdConfig)
+}
+
+func writeSSHDConfig(ctx context.Context, path, config string) (changed bool, err error) {
+	text := []byte("# Written by bastionctl.\n")
 	// OpenSSH 9.8 brought penalties by address. To an older one the setting is fatal.
-	var penalties string
 	if run.Quietly(ctx, "/usr/sbin/sshd", "-o", "PerSourcePenalties=no", "-V") == nil {
-		penalties = "PerSourcePenalties no\n"
+		text = append(text, "PerSourcePenalties no\n"...)
 	}
-	text := fmt.Appendf(nil, sshdConfig, penalties)
-	return !durable.Holds(sshdDropInPath, text), durable.WriteFile(sshdDropInPath, text, 0o644)
+	text = append(text, config...)
+	return !durable.Holds(path, text), durable.WriteFile(path, text, 0o644)
+}
+
+// configureOwnSSHD readies a server that reads none of the system's files, and lets in only certificates.
+func (d *data) configureOwnSSHD(ctx context.Context, port uint16) (changed bool, err error) {
+	changed, err = writeSSHDConfig(ctx, ownSSHDConfigPath,
+		fmt.Sprintf("Port %d\nListenAddress 127.0.0.1\nListenAddress %s\n%s", port, d.state.Params.Address.Addr(), ownSSHDConfig))
+	return changed, errors.Join(err, keys.Save(ownHostKeyPath, d.hostKey()))
+}
+
+func (d *data) authorities() string {
+	return keyLine(d.settings.UserCA) + keyLine(keys.Public(d.probeCA()))
 }
 
 // trustFiles returns the files that tell sshd and ssh whom to believe.
@@ -78,7 +110,7 @@ func (d *data) trustFiles() map[string]string {
 	}
 	return map[string]string{
 		hostKeyPath + ".pub":       own,
-		userCAPath:                 keyLine(d.settings.UserCA) + keyLine(keys.Public(d.probeCA())),
+		userCAPath:                 d.authorities(),
 		drainedBanner:              "bastion: " + d.settings.Name + " is drained, and takes nobody new\n",
 		"/etc/ssh/ssh_known_hosts": strings.Join(knownHosts, ""),
 		"/etc/ssh/shosts.equiv":    strings.Join(addresses, "\n") + "\n",

@@ -25,6 +25,11 @@ func Certify(ca ssh.Signer, proxyKey []byte, user string, grant accounts.Grant, 
 	return certify(ca, proxyKey, user, grant, source, now)
 }
 
+// CertifyRoot is for the bastion's own root, and never for the proxy. It grants a terminal.
+func CertifyRoot(ca ssh.Signer, key []byte, source netip.Addr, now time.Time) ([]byte, error) {
+	return certify(ca, key, "root", accounts.Grant{PTY: true}, source, now)
+}
+
 func certify(ca ssh.Signer, proxyKey []byte, user string, grant accounts.Grant, source netip.Addr, now time.Time) ([]byte, error) {
 	if !source.IsValid() {
 		return nil, errors.New("a certificate needs the proxy's address")

@@ -20,6 +20,12 @@ const (
 	FromKexec   = "kexec"
 )
 
+// What init may be told to do in RAM, in place of starting the node.
+const (
+	JobRescue    = "rescue"
+	JobInventory = "inventory"
+)
+
 // Params are init's arguments on the kernel command line. Every user of a node
 // can read them, so none is a secret.
 type Params struct {
@@ -32,6 +38,7 @@ type Params struct {
 	Kernel     string            `json:"kernel"` // the BootID of the order that it came from
 	From       string            `json:"from"`
 	Trial      int               `json:"trial"` // the order that this boot is the trial of
+	Job        string            `json:"-"`
 }
 
 // With scan=sync, a controller's driver has found its disks by the time that it
@@ -41,6 +48,9 @@ const baseArgs = "console=ttyS0,115200 console=tty0 loglevel=5 printk.devkmsg=on
 
 // Args returns the whole kernel command line, with an order's own arguments.
 func (p Params) Args(own string) []string {
+	if p.Job != "" {
+		own += " bastion.job=" + p.Job
+	}
 	return append(strings.Fields(baseArgs+own),
 		"bastion.cluster="+p.Cluster.String(),
 		"bastion.node="+p.Node.String(),
@@ -68,7 +78,7 @@ func ParseParams(cmdline string) (p Params, err error) {
 	p.Bastion = parse(values, "server", netip.ParseAddr, &err)
 	p.BastionKey = parse(values, "pin", parsePin, &err)
 	p.Trial = parse(values, "trial", strconv.Atoi, &err)
-	p.Kernel, p.From = values["bastion.kernel"], values["bastion.from"]
+	p.Kernel, p.From, p.Job = values["bastion.kernel"], values["bastion.from"], values["bastion.job"]
 	return p, err
 }
 

@@ -17,10 +17,12 @@ import (
 )
 
 // Where the bastion listens for nodes, and a node for its peers, both with TLS.
-// A node's port is one that its users cannot take.
+// A node's ports are ones that its users cannot take.
 const (
 	Port     = 7443
 	PeerPort = 444
+	// AdoptedSSHPort is that of our own sshd on a machine that has another.
+	AdoptedSSHPort = 422
 )
 
 const (
@@ -30,6 +32,8 @@ const (
 	// EnrolPath, followed by its id, gives a node with no key its Order (POST of
 	// a Report) and then accepts the key that it connects with (PUT).
 	EnrolPath = "/enrolment/"
+	// AdoptedQuery follows that path when the agent of an adopted machine enrols.
+	AdoptedQuery = "adopted"
 	// LinkPath is upgraded to lines of JSON: Reports go up, Wanted comes down.
 	LinkPath = "/link"
 )
@@ -68,6 +72,7 @@ type Wanted struct {
 	Restart bool  `json:"restart"`        // logins have stopped: restart into the order
 	Hold    bool  `json:"hold"`           // it is not yet the node's turn, even if it is starting anyway
 	Netboot bool  `json:"netboot"`        // the network will serve the order's kernel, once
+	Rescue  bool  `json:"rescue"`         // restart, to be given a rescue system
 
 	Started time.Time `json:"started"` // when the daemon did
 
@@ -137,6 +142,7 @@ type Report struct {
 	Missing  []int         `json:"missing"`  // uids that collide with the image's, and so have no account
 	Busy     []string      `json:"busy"`     // why it is not idle
 	Devices  []kmod.Device `json:"devices"`
+	Unlocked bool          `json:"unlocked"` // Secure Boot is off; only the agent knows
 	GPUs     gpu.Count     `json:"gpus"`
 	CPUs     int           `json:"cpus"`
 	Load     float64       `json:"load"` // the one-minute average

@@ -23,7 +23,7 @@ type blank struct {
 
 func install(s rig.Script, before func()) *blank {
 	s.SetUp()
-	s.Must(s.ShareImage(s.Ctx, "stock", nil))
+	s.Must(s.ShareImage("stock", nil))
 	s.Do(s.Admin, `bastionctl image import /mnt/stock.tar --name stock; zstd -q -3 /mnt/stock.tar -o /var/www/html/stock.zst
 		chmod 644 /var/www/html/*; nginx; ip route replace 10.20.0.0/22 dev eth1 congctl cubic`)
 	for _, n := range s.Nodes {

@@ -17,7 +17,7 @@ const memoryLimit = 512 // MiB
 func benchImport(s rig.Script) (results []result) {
 	s.BringUp()
 	host := s.Host()
-	s.Must(s.ShareImage(s.Ctx, "stock", nil))
+	s.Must(s.ShareImage("stock", nil))
 	s.Do(host, "cd "+s.Share("")+"; gzip -k stock.tar; zstd -q stock.tar; xz -k -1 -T0 stock.tar; chmod 644 stock.*")
 	race := func(name, file string, rounds int) float64 {
 		times := medians(rounds, func() float64 {
@@ -53,7 +53,7 @@ func benchImport(s rig.Script) (results []result) {
 // grown shares the stock image with its own files added again under /opt until
 // it has the size. Each round adds its number to every byte, so no piece repeats.
 func grown(s rig.Script, name string, gigabytes int) {
-	s.Must(s.ShareImage(s.Ctx, "seed", nil))
+	s.Must(s.ShareImage("seed", nil))
 	file, err := os.Create(s.Share(name + ".tar"))
 	s.Must(err)
 	defer file.Close()

@@ -107,7 +107,7 @@ func (d dhcpServer) cpuAt(rate float64) float64 {
 // benchTFTP has curl fetch the stock kernel, in blocks of 1468 bytes.
 func benchTFTP(s rig.Script) (results []result) {
 	peer, client := netbootMachines(s)
-	s.Must(s.ShareImage(s.Ctx, "stock", nil))
+	s.Must(s.ShareImage("stock", nil))
 	s.Do(s.Admin, "bastionctl image import /mnt/stock.tar --name stock; bastionctl node add client --mac "+clientMAC+" --ip "+clientIP)
 	s.Exits(1, s.Admin, "bastionctl reimage client --image stock --yes --timeout 1s", "the order stands")
 	s.Do(peer, "cp -L /vmlinuz /srv/tftp/kernel.img; chmod 644 /srv/tftp/*; in.tftpd -4 --listen --secure /srv/tftp")

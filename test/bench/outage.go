@@ -12,13 +12,13 @@ import (
 // kexec, on the same virtual hardware. Each is from sshd's last answer to its first.
 func benchOutage(s rig.Script) (results []result) {
 	s.BringUp()
-	s.Must(s.StartPlain(s.Ctx))
+	s.Must(s.StartPlain(s.Ctx, rig.PlainIP))
 	plain := "ssh -o HostKeyAlias=bastion ops@" + rig.PlainIP
 	s.Eventually(s.Outside, plain+" systemctl is-system-running")
 	inside, err := s.Stranger("inside", "52:54:00:00:99:99")
 	s.Must(err)
 	s.Do(inside, "ip address add 10.20.0.99/22 dev eth0")
-	s.Must(s.ShareImage(s.Ctx, "v2", map[string][]byte{"etc/image-version": []byte("v2\n")}))
+	s.Must(s.ShareImage("v2", map[string][]byte{"etc/image-version": []byte("v2\n")}))
 	grown(s, "large", 3)
 	s.Do(s.Admin, "bastionctl image import /mnt/v2.tar --name stock && bastionctl image import /mnt/large.tar --name large")
 	for _, image := range []struct {

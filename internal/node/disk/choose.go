@@ -101,13 +101,18 @@ func describe(disks []Disk) string {
 	}
 	var all []string
 	for _, d := range disks {
-		content := strings.TrimSuffix("holds data: "+strings.Join(d.Contents, " + "), ": ")
-		if d.Removable {
-			content = "removable"
-		} else if d.Blank {
-			content = "blank"
-		}
-		all = append(all, fmt.Sprintf("%s (model %q, serial %q, %.0f GB, %s)", d.Name, d.Model, cmp.Or(d.Serial, d.WWN), float64(d.Size)/1e9, content))
+		all = append(all, d.Describe())
 	}
 	return strings.Join(all, ", ")
+}
+
+// Describe says what an admin would know the disk by.
+func (d Disk) Describe() string {
+	content := strings.TrimSuffix("holds data: "+strings.Join(d.Contents, " + "), ": ")
+	if d.Removable {
+		content = "removable"
+	} else if d.Blank {
+		content = "blank"
+	}
+	return fmt.Sprintf("%s (model %q, serial %q, %.0f GB, %s)", d.Name, d.Model, cmp.Or(d.Serial, d.WWN), float64(d.Size)/1e9, content)
 }

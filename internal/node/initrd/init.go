@@ -16,10 +16,14 @@ import (
 
 	"bastionctl/internal/node"
 	"bastionctl/internal/node/watchdog"
+	"bastionctl/internal/wire"
 	"bastionctl/systemd"
 )
 
-const self = "/init"
+const (
+	self       = "/init"
+	retryPause = 5 * time.Second
+)
 
 // IsInit reports whether the kernel started this process from our initramfs.
 func IsInit() bool { return os.Getpid() == 1 && os.Args[0] == self }
@@ -45,15 +49,21 @@ func Main() error {
 			err = upgrade.Exec(self)
 		}
 		m.log.Warn("cannot start yet", "error", err)
-		if m.params.Untried() {
+		if m.params.Untried() || errors.Is(err, node.ErrRescue) && m.params.From == wire.FromNetwork {
 			return node.Reset()
 		}
-		time.Sleep(5 * time.Second)
+		time.Sleep(retryPause)
 	}
 }
 
 // boot returns only if it fails.
 func (m *machine) boot(ctx context.Context) error {
+	switch m.params.Job {
+	case wire.JobInventory:
+		return m.inventory(ctx)
+	case wire.JobRescue:
+		return m.rescue(ctx)
+	}
 	startup, route, err := m.prepare(ctx)
 	if err != nil {
 		return err

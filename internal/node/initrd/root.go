@@ -88,7 +88,7 @@ func switchRoot() error {
 		err = errors.Join(err, mount(dir, newRoot+dir, "", unix.MS_MOVE, ""))
 	}
 	// The initramfs is memory that nothing would ever free.
-	for _, name := range []string{self, "/modules", "/lib", "/lib64", "/sbin"} {
+	for _, name := range []string{self, "/kernel", "/modules", "/lib", "/lib64", "/sbin"} {
 		err = errors.Join(err, os.RemoveAll(name))
 	}
 	if err := errors.Join(err, os.Chdir(newRoot)); err != nil {

@@ -25,7 +25,7 @@ args = "loop.max_loop=11"
 
 // TestReimaging has its two nodes go their own ways, since each spends most of its time waiting.
 func TestReimaging(t *testing.T) {
-	s := rig.ForTest(t, rig.Options{VMs: 2, NoNFS: true})
+	s := rig.ForTest(t, rig.Options{VMs: 2, NoNFS: true, Slim: true})
 	plan, err := rig.StockPlan("debian-docker")
 	s.Must(err)
 	docker, err := s.Variant(s.Ctx, "docker", plan[1], images.Recipe{Packages: []string{"busybox-static"}})
@@ -37,20 +37,14 @@ func TestReimaging(t *testing.T) {
 	s.Do(s.Admin, "cat >>/etc/bastion/bastion.toml <<'END'"+kernelArgs+"END\nbastionctl user add ops --key .ssh/authorized_keys")
 	s.Must(errors.Join(s.KillDaemon(), s.Serve(s.Ctx)))
 	s.Await("ready", "gpu01", "gpu02")
-	lane := func(steps ...step) func(*testing.T) {
-		return func(t *testing.T) {
-			t.Parallel()
-			play(t, s, steps...)
-		}
-	}
 	if t.Run("apart", func(t *testing.T) {
-		t.Run("gpu01", lane(
+		t.Run("gpu01", lane(s,
 			step{"an image without the node's drivers is refused", noDriver},
 			step{"containers run", containers},
 			step{"a hand-tuned node is captured", capture},
 			step{"an image with no network is given up", noNetwork},
 		))
-		t.Run("gpu02", lane(
+		t.Run("gpu02", lane(s,
 			step{"a kernel that hangs after kexec gets a boot through firmware", firmwareRetry},
 			step{"a system that never starts the agent is given up", mute},
 			step{"Secure Boot's verdict comes before the restart", secureBoot},
@@ -137,7 +131,7 @@ func secureBoot(s rig.Script) {
 	kernel, content, err := s.StockKernel()
 	s.Must(err)
 	content[len(content)/2] ^= 1
-	s.Must(s.ShareImage(s.Ctx, "unsigned", map[string][]byte{kernel: content}))
+	s.Must(s.ShareImage("unsigned", map[string][]byte{kernel: content}))
 	s.Do(s.Admin, "bastionctl image import /mnt/unsigned.tar --name unsigned")
 	s.Await("ready", "gpu02")
 	s.Do(s.Admin, "bastionctl exec gpu02 -- dmesg", "Secure boot enabled")

@@ -27,8 +27,16 @@ func play(t *testing.T, s rig.Script, steps ...step) {
 	}
 }
 
+// lane plays steps beside those of other lanes.
+func lane(s rig.Script, steps ...step) func(*testing.T) {
+	return func(t *testing.T) {
+		t.Parallel()
+		play(t, s, steps...)
+	}
+}
+
 func TestCluster(t *testing.T) {
-	play(t, rig.ForTest(t, rig.Options{VMs: 2}), []step{
+	play(t, rig.ForTest(t, rig.Options{VMs: 2, Slim: true}), []step{
 		{"the main job", demo.Run},
 		{"root on a node is not root on the bastion", rootIsSquashed},
 		{"nodes differ in identity", identities},
@@ -108,7 +116,7 @@ func orderWhileOff(s rig.Script) {
 
 func brokenImage(s rig.Script) {
 	s.Do(s.Outside, "ssh ops+gpu01@bastion sudo touch /etc/mine")
-	s.Must(s.ShareImage(s.Ctx, "broken", map[string][]byte{"usr/lib/systemd/systemd": []byte("#!/bin/sh\nexit 1\n")}))
+	s.Must(s.ShareImage("broken", map[string][]byte{"usr/lib/systemd/systemd": []byte("#!/bin/sh\nexit 1\n")}))
 	s.Do(s.Admin, "bastionctl image import /mnt/broken.tar --name broken")
 	s.Exits(1, s.Admin, "bastionctl reimage gpu01 --image broken --yes", "went back to v2")
 	s.Await("ready", "gpu01")

@@ -97,7 +97,7 @@ func update(s rig.Script) {
 	kernel, content, err := s.StockKernel()
 	s.Must(err)
 	note(s, "v2 is the same with one more file, and a kernel file that differs")
-	s.Must(s.ShareImage(s.Ctx, "v2", map[string][]byte{"etc/image-version": []byte("v2\n"), kernel: append(content, make([]byte, 8)...)}))
+	s.Must(s.ShareImage("v2", map[string][]byte{"etc/image-version": []byte("v2\n"), kernel: append(content, make([]byte, 8)...)}))
 	s.Do(s.Admin, "bastionctl image import /mnt/v2.tar --name v2")
 	note(s, "admins have sudo on nodes")
 	s.Do(s.Admin, "bastionctl user add ops --key .ssh/authorized_keys")
@@ -139,8 +139,8 @@ func powerCut(s rig.Script) {
 	}
 	s.Await("ready", "gpu01", "gpu02")
 	status(s, "gpu01 ready v2", "gpu02 ready debian")
-	// The image is over 200 MB. A kernel and an initramfs are 30.
-	for i, limit := range []int64{50e6, 1e6} {
+	// The image is over 200 MB. A kernel and an initramfs are under 80.
+	for i, limit := range []int64{80e6, 1e6} {
 		received, err := s.Nodes[i].Received(s.Ctx)
 		s.Must(err)
 		note(s, fmt.Sprintf("the switch sent %s %.1f MB", s.Nodes[i].Name, float64(received-before[i])/1e6))

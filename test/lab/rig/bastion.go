@@ -46,14 +46,14 @@ func (l *Lab) BootBastion(ctx context.Context, port int) (err error) {
 		l.bastion.close()
 		_, _ = l.Outside.Run(ctx, "ssh -S /run/admin -O exit bastion") // it may have ended with the VM
 	}
-	outer, wanErr := l.tap("bastion-wan", wan, "mac="+bastionWANMAC)
-	inner, lanErr := l.tap("bastion-lan", lan, "mac="+bastionLANMAC)
+	outer, wanErr := l.tap("bastion-wan", wan, virtioCard+",mac="+bastionWANMAC)
+	inner, lanErr := l.tap("bastion-lan", lan, virtioCard+",mac="+bastionLANMAC)
 	initramfs, globErr := filepath.Glob(l.cache.path("bastion/boot/initrd.img-*"))
 	if l.bastion, err = newBox(l.switches); errors.Join(err, wanErr, lanErr, globErr) != nil {
 		return errors.Join(err, wanErr, lanErr, globErr)
 	}
 	l.onClose(l.bastion.close)
-	cmd, err := l.bastion.start(l.path("bastion.log"), qemu(2, outer, inner, drive("disk", l.path("bastion.disk"), "qcow2", "serial=bastion"), []string{
+	cmd, err := l.bastion.start(l.path("bastion.log"), qemu(2, outer, inner, Drive{Serial: "bastion"}.args(l.path("bastion.disk"), "qcow2", 0), []string{
 		"-kernel", l.cache.path("bastion/vmlinuz"), "-initrd", initramfs[0], "-append", "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0",
 		"-virtfs", "local,mount_tag=lab,security_model=none,readonly=on,path=" + l.Share(""),
 	})...)

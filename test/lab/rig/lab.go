@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net"
 	"net/http"
 	"os"
@@ -32,6 +31,7 @@ type Options struct {
 	VMs, Light int
 	BastionVM  bool // implied by VM nodes, which need a real NFS server
 	NoNFS      bool // unless they get their homes from QEMU, which is much faster
+	Slim       bool // images are shared without manuals, firmware and the drivers of other hardware
 	Out        io.Writer
 
 	Megabits int      // the speed of every port of a machine in namespaces, each way; 0 for no limit
@@ -179,30 +179,4 @@ func (l *Lab) StrangerOf(system, name, mac string) (Shell, error) {
 		return Shell{}, err
 	}
 	return b.shell(name + "#"), l.plug(b, name, lan, "eth0", mac)
-}
-
-// ShareImage puts the stock image in the share as NAME.tar, with some files replaced.
-func (l *Lab) ShareImage(ctx context.Context, name string, files map[string][]byte) error {
-	return errors.Join(run.Quietly(ctx, "cp", l.cache.path("debian.tar"), l.Share(name+".tar")), l.amend(ctx, name, files))
-}
-
-func (l *Lab) amend(ctx context.Context, name string, files map[string][]byte) (err error) {
-	archive, changes := l.Share(name+".tar"), l.path(name+".changes")
-	if l.NoNFS {
-		files = maps.Collect(maps.All(files))
-		files["usr/sbin/mount.nfs"] = []byte(script("mount.9p"))
-	}
-	for file, content := range files {
-		path := filepath.Join(changes, file)
-		err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, content, 0o755),
-			run.Quietly(ctx, "tar", "--append", "--file", archive, "--directory", changes, "./"+file))
-	}
-	return err
-}
-
-// StockKernel returns the name and content of the stock image's kernel.
-func (l *Lab) StockKernel() (name string, content []byte, err error) {
-	link, linkErr := os.Readlink(l.cache.path("light/vmlinuz"))
-	content, err = os.ReadFile(l.cache.path("light/vmlinuz"))
-	return link, content, errors.Join(linkErr, err)
 }

@@ -14,7 +14,11 @@ import (
 type Node struct {
 	Name, MAC string
 	VM, UEFI  bool
-	HTTPBoot  bool // its UEFI has that in place of PXE
+	HTTPBoot  bool   // its UEFI has that in place of PXE
+	PlainROM  bool   // its BIOS fetches the loader
+	Card      string // QEMU's name for it, by default virtio's
+	SpareCard bool   // another, with no cable, comes first
+	Drives    []Drive
 	lab       *Lab
 
 	mu        sync.Mutex // guards all below
@@ -28,7 +32,7 @@ type Node struct {
 func newNode(l *Lab, i int) *Node {
 	return &Node{
 		Name: fmt.Sprintf("gpu%02d", i+1), MAC: fmt.Sprintf("52:54:00:00:%02x:%02x", (i+1)>>8, (i+1)&0xff),
-		VM: i < l.VMs, UEFI: i < l.VMs && i%2 == 1, lab: l, netboot: true,
+		VM: i < l.VMs, UEFI: i < l.VMs && i%2 == 1, lab: l, netboot: true, Drives: []Drive{{Serial: fmt.Sprintf("SN-gpu%02d", i+1)}},
 	}
 }
 
@@ -106,6 +110,13 @@ func (n *Node) Starts() int {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	return n.starts
+}
+
+// On reports whether the node is switched on.
+func (n *Node) On() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.box != nil
 }
 
 // Root returns a root shell on a light node that is on.

@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -32,30 +33,63 @@ func qemu(cores int, args ...[]string) []string {
 	}, accelerator(), slices.Concat(args...))
 }
 
-// drive returns QEMU's arguments for a disk. Killing QEMU loses what the guest
-// has not written, as a power cut does, so the host need not flush.
-func drive(id, path, format, card string) []string {
-	return []string{
-		"-drive", fmt.Sprintf("id=%s,file=%s,format=%s,if=none,cache=unsafe,discard=unmap", id, path, format),
-		"-device", fmt.Sprintf("virtio-blk-pci,drive=%s,%s", id, card),
+// Drive is a disk of a VM.
+type Drive struct {
+	Serial     string
+	Bus        string // nvme, sata or usb; by default virtio
+	SectorSize int    // by default 512
+}
+
+// args are QEMU's for the disk. Killing QEMU loses what the guest has not
+// written, as a power cut does, so the host need not flush.
+func (d Drive) args(path, format string, position int) []string {
+	model := map[string]string{"": "virtio-blk-pci", "nvme": "nvme", "sata": fmt.Sprint("ide-hd,bus=ide.", position), "usb": "usb-storage,removable=on"}[d.Bus]
+	args := []string{
+		"-drive", fmt.Sprintf("id=disk%d,file=%s,format=%s,if=none,cache=unsafe,discard=unmap", position, path, format),
+		"-device", fmt.Sprintf("%s,drive=disk%d,serial=%s,bootindex=%d,logical_block_size=%d,physical_block_size=%[5]d", model, position, d.Serial, position+2, max(d.SectorSize, 512)),
 	}
+	if d.Bus == "usb" {
+		return append([]string{"-device", "qemu-xhci"}, args...)
+	}
+	return args
 }
 
 const diskSize = 12 << 30
 
-// vm returns the command that runs a node on real firmware, with the network first in its boot order.
-func (n *Node) vm() ([]string, error) {
-	card := "mac=" + n.MAC
-	if n.netboot {
+func (n *Node) drives() (args []string, err error) {
+	for i, d := range n.Drives {
+		if _, statErr := os.Stat(n.File(d)); statErr != nil {
+			err = errors.Join(err, blank(n.File(d)))
+		}
+		args = append(args, d.args(n.File(d), "raw", i)...)
+	}
+	return args, err
+}
+
+func (n *Node) cards() (args []string, err error) {
+	card := cmp.Or(n.Card, virtioCard) + ",mac=" + n.MAC
+	if n.netboot && !n.PlainROM {
 		card += ",bootindex=1"
 	}
 	if n.UEFI || !n.netboot {
 		card += ",romfile=" // no iPXE in the card: OVMF has PXE of its own
 	}
-	network, err := n.lab.tap(n.Name, lan, card)
-	if _, statErr := os.Stat(n.Disk()); statErr != nil {
-		err = errors.Join(err, n.ReplaceDisk())
+	if n.SpareCard {
+		args = []string{"-device", cmp.Or(n.Card, virtioCard) + ",mac=52:54:00:ee:00:01,romfile="}
 	}
+	if n.netboot && n.PlainROM {
+		// QEMU's only ROM is iPXE, which needs no loader. So that plays one that does.
+		args = append(args, "-kernel", "/usr/lib/ipxe/ipxe.lkrn", "-append", "dhcp net1 || dhcp && chain tftp://"+BastionLAN+"/undionly.kpxe")
+	}
+	network, err := n.lab.tap(n.Name, lan, card)
+	return append(args, network...), err
+}
+
+// vm returns the command that runs a node on real firmware, with the network first in its boot order.
+func (n *Node) vm() ([]string, error) {
+	network, cardErr := n.cards()
+	drives, driveErr := n.drives()
+	err := errors.Join(cardErr, driveErr)
 	var firmware []string
 	if n.UEFI {
 		variables, code := n.variables(), "OVMF_CODE_4M.fd"
@@ -73,9 +107,13 @@ func (n *Node) vm() ([]string, error) {
 		firmware = append(firmware, "-fw_cfg", "opt/org.tianocore/IPv4PXESupport,string=n", "-fw_cfg", "opt/org.tianocore/IPv6PXESupport,string=n")
 	}
 	if n.lab.NoNFS {
-		network = append(network, "-virtfs", "local,mount_tag=homes,security_model=passthrough,path="+n.lab.path("homes"))
+		network = append(network, n.lab.homesFor9P()...)
 	}
-	return qemu(1, firmware, network, drive("disk", n.Disk(), "raw", "bootindex=2,serial="+n.Serial())), err
+	return qemu(1, firmware, network, drives), err
+}
+
+func (l *Lab) homesFor9P() []string {
+	return []string{"-virtfs", "local,mount_tag=homes,security_model=passthrough,path=" + l.path("homes")}
 }
 
 func (n *Node) variables() string { return n.lab.path(n.Name + ".nvram") }
@@ -88,16 +126,23 @@ func (n *Node) EnableSecureBoot() error {
 	return n.lab.switches.sh("cp /usr/share/OVMF/OVMF_VARS_4M.ms.fd %q", n.variables())
 }
 
-// Disk returns the file that is a VM's disk.
-func (n *Node) Disk() string { return n.lab.path(n.Name + ".disk") }
+// File returns where one of a VM's disks is kept.
+func (n *Node) File(d Drive) string { return n.lab.path(d.Serial + ".disk") }
 
-// Serial returns the serial number of a VM's disk.
-func (n *Node) Serial() string { return "SN-" + n.Name }
+// Disk returns the file that is a VM's first disk, or a light node's directory.
+func (n *Node) Disk() string { return n.File(n.Drives[0]) }
+
+// Serial returns the serial number of a VM's first disk.
+func (n *Node) Serial() string { return n.Drives[0].Serial }
 
 // ReplaceDisk gives a node that is off a blank disk.
 func (n *Node) ReplaceDisk() error {
 	if err := os.RemoveAll(n.Disk()); err != nil || !n.VM {
 		return err
 	}
-	return errors.Join(os.WriteFile(n.Disk(), nil, 0o600), os.Truncate(n.Disk(), diskSize))
+	return blank(n.Disk())
+}
+
+func blank(path string) error {
+	return errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, diskSize))
 }

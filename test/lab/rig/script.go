@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"runtime"
@@ -127,6 +128,17 @@ func (s Script) Eventually(on Shell, line string) {
 	s.Must(poll(s.Ctx, Patience, func() error {
 		_, err := on.Run(s.Ctx, line)
 		return err
+	}))
+}
+
+// Until waits for something that no command shows.
+func (s Script) Until(what string, done func() bool) {
+	s.Helper()
+	s.Must(poll(s.Ctx, Patience, func() error {
+		if !done() {
+			return errors.New("expected " + what)
+		}
+		return nil
 	}))
 }
 

@@ -19,7 +19,7 @@ func (s Script) SetUp() {
 		s.Must(s.Serve(s.Ctx))
 	}
 	if s.VMs > 0 {
-		s.Must(s.ShareImage(s.Ctx, "debian", nil))
+		s.Must(s.ShareImage("debian", nil))
 		s.Do(s.Admin, "bastionctl image import /mnt/debian.tar --name debian")
 	}
 	if s.Light > 0 {

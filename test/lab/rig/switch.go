@@ -98,8 +98,10 @@ func (l *Lab) plug(b *box, port, to, iface, mac string) error {
 	return errors.Join(shape(l.switches, port, l.Megabits), shape(b, iface, l.Megabits), b.sh("ip link set %s up", iface))
 }
 
+const virtioCard = "virtio-net-pci"
+
 // tap makes a port for a VM, and returns QEMU's arguments for the card on it.
 func (l *Lab) tap(port, to, card string) ([]string, error) {
-	args := []string{"-netdev", fmt.Sprintf("tap,id=%s,ifname=%[1]s,script=no,downscript=no", port), "-device", "virtio-net-pci,netdev=" + port + "," + card}
+	args := []string{"-netdev", fmt.Sprintf("tap,id=%s,ifname=%[1]s,script=no,downscript=no", port), "-device", card + ",netdev=" + port}
 	return args, l.switches.sh("[ -n \"$(ip link | grep ' %s:')\" ] || ip tuntap add %[1]s mode tap; ip link set %[1]s up master %s", port, to)
 }

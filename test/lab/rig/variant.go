@@ -64,12 +64,3 @@ func (l *Lab) cachedTree(name string, recipes images.Plan, build func(root strin
 	}
 	return root, os.Rename(draft, root)
 }
-
-// ShareTree puts a system in the share as NAME.tar.
-func (l *Lab) ShareTree(ctx context.Context, name, root string) error {
-	archive, err := os.Create(l.Share(name + ".tar"))
-	if err != nil {
-		return err
-	}
-	return errors.Join(images.Pack(ctx, root, archive), archive.Close(), l.amend(ctx, name, nil))
-}

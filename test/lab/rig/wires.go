@@ -55,3 +55,11 @@ func (n *Node) Lose(ctx context.Context) error {
 	return run.Quietly(ctx, "nsenter", "--target", strconv.Itoa(n.box.pid), "--net", "nft",
 		"add table ip loss; add chain ip loss in { type filter hook input priority 0; }; add rule ip loss in iif eth0 numgen random mod 100 0 drop")
 }
+
+// Block has the switch drop all of a node's frames, as spanning tree does, or pass them again.
+func (n *Node) Block(blocked bool) error {
+	if blocked {
+		return n.lab.switches.sh("ip link set %s nomaster", n.Name)
+	}
+	return n.lab.switches.sh("ip link set %s master %s", n.Name, n.switchName())
+}

@@ -1,0 +1,69 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"bastionctl/internal/api"
+	"bastionctl/internal/keys"
+	"bastionctl/internal/sshproxy"
+	"bastionctl/internal/wire"
+)
+
+func (d *daemon) rescueNode(_ context.Context, request api.Rescue) (api.None, error) {
+	n, err := d.oneNode(request.Node)
+	switch {
+	case err != nil:
+		return api.None{}, err
+	case request.End:
+		return api.None{}, d.cluster.EndRescue(n.Name)
+	case n.Rescue != "" && request.Image != "" && request.Image != n.Rescue:
+		return api.None{}, fmt.Errorf("%s is in rescue with %s: end that first, with --end", n.Name, n.Rescue)
+	case n.Rescue != "":
+		return api.None{}, nil
+	}
+	return api.None{}, d.cluster.StartRescue(n.Name, request.Image)
+}
+
+func (d *daemon) hearRescue(r *http.Request, report wire.RescueReport) (any, error) {
+	rescue, err := d.cluster.HearRescue(applicant(r), wire.PeerKey(r.TLS), report)
+	rescue.UserCA = keys.Public(d.userCA)
+	return rescue, err
+}
+
+func (d *daemon) inRescue(r *http.Request) bool {
+	n, _ := d.cluster.ByIP(applicant(r).From.Addr())
+	key, _ := d.cluster.RescueKeys(n.Name)
+	return key != nil && key.Equal(wire.PeerKey(r.TLS))
+}
+
+// rescueLogin returns no host key until the node is ready for it.
+func (d *daemon) rescueLogin(_ context.Context, request api.RescueLogin) (route api.Route, err error) {
+	n, err := d.oneNode(request.Node)
+	if err != nil {
+		return route, err
+	}
+	if n.Rescue == "" {
+		return route, fmt.Errorf("%s is no longer in rescue: if it started from its disk, put the network first in its boot order", n.Name)
+	}
+	route = api.Route{Node: n.Name, Address: netip.AddrPortFrom(n.IP, 22), Notice: string(n.State) + ": " + cmp.Or(n.Cause, n.Detail)}
+	_, key := d.cluster.RescueKeys(n.Name)
+	if key == nil {
+		return route, nil
+	}
+	hostKey, keyErr := ssh.NewPublicKey(key)
+	ca, caErr := ssh.NewSignerFromKey(d.userCA)
+	if err := errors.Join(keyErr, caErr); err != nil {
+		return route, err
+	}
+	route.HostKey = hostKey.Marshal()
+	route.Certificate, err = sshproxy.CertifyRoot(ca, request.Key, d.cfg.Network.Address.Addr(), time.Now())
+	return route, err
+}

@@ -53,12 +53,17 @@ func benchDHCP(s rig.Script) []result {
 	s.Do(s.Admin, "bastionctl node import /mnt/nodes.csv")
 	s.Do(peer, "mkdir -p /run/kea /run/lock/kea; KEA_DHCP_DATA_DIR=/tmp setsid -f kea-dhcp4 -c /mnt/kea.json >/tmp/kea.log 2>&1")
 	s.Eventually(peer, "ss -lun | grep :67")
-	ours := dhcpServer{s, client, s.Admin, rig.BastionLAN, "$(cat /run/daemon.pid)"}
-	kea := dhcpServer{s, client, peer, peerIP, "$(pidof kea-dhcp4)"}
+	ours := dhcpServer{Script: s, client: client, host: s.Admin, ip: rig.BastionLAN, pid: "$(cat /run/daemon.pid)"}
+	kea := dhcpServer{Script: s, client: client, host: peer, ip: peerIP, pid: "$(pidof kea-dhcp4)"}
 	rates := medians(3, ours.lossFreeRate, kea.lossFreeRate)
 	cpu := medians(3, func() float64 { return ours.cpuAt(rates[1]) }, func() float64 { return kea.cpuAt(rates[1]) })
+	limit, target := "", 2.0
+	const overflows = `awk '/^Udp: [0-9]/ {print $6 + $7}' /proc/net/snmp`
+	if number(s, s.Admin, overflows) == 0 && number(s, client, overflows) > 0 {
+		limit, target = " (only perfdhcp's own socket overflowed)", 1
+	}
 	return []result{
-		compare("DHCP: time between exchanges at the best rate without loss, beside Kea", "µs", 1e6/rates[0], 1e6/rates[1], 2),
+		compare("DHCP: time between exchanges at the best rate without loss, beside Kea"+limit, "µs", 1e6/rates[0], 1e6/rates[1], target),
 		compare("DHCP: processor time of an exchange at Kea's best rate", "µs", cpu[0], cpu[1], 2),
 	}
 }
@@ -115,7 +120,7 @@ func benchTFTP(s rig.Script) (results []result) {
 		return timed(s, client, fmt.Sprintf("seq %d | xargs -P0 -I{} sh -c 'curl -sS --tftp-blksize 1468 tftp://%s/kernel.img | cmp - /vmlinuz'", clients, server))
 	}
 	for _, clients := range []int{32, 1} {
-		times := medians(max(9/clients, 3), fetch(rig.BastionLAN, clients), fetch(peerIP, clients))
+		times := medians(9, fetch(rig.BastionLAN, clients), fetch(peerIP, clients))
 		results = append(results, compare(fmt.Sprintf("TFTP to %d, beside tftpd-hpa", clients), "s", times[0], times[1], 0.9))
 	}
 	for _, on := range []rig.Shell{client, s.Admin} {

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"weak"
 
 	"bastionctl/images"
 	"bastionctl/images/cmdline"
@@ -120,9 +121,26 @@ func (v *inventory) bootFiles(image images.Hash) (bootFiles, error) {
 	return v.boots[image], nil
 }
 
+// file unpacks a blob once for all the downloads that overlap, and keeps it no longer.
 func (v *inventory) file(head []byte, blob images.Blob) pxe.File {
+	type download struct {
+		io.ReadCloser
+		keep *[]byte
+	}
+	var mu sync.Mutex // guards shared
+	var shared weak.Pointer[[]byte]
 	return pxe.File{Size: int64(len(head)) + blob.Size(), Open: func() (io.ReadCloser, error) {
-		return io.NopCloser(io.MultiReader(bytes.NewReader(head), v.images.Open(blob))), nil
+		mu.Lock()
+		defer mu.Unlock()
+		body := shared.Value()
+		if body == nil {
+			body = new(make([]byte, blob.Size()))
+			if _, err := io.ReadFull(v.images.Open(blob), *body); err != nil {
+				return nil, err
+			}
+			shared = weak.Make(body)
+		}
+		return download{io.NopCloser(io.MultiReader(bytes.NewReader(head), bytes.NewReader(*body))), body}, nil
 	}}
 }
 

@@ -64,7 +64,7 @@ func dispatch(ctx context.Context, args []string) error {
 	case "down":
 		return down(options.Dir)
 	case "demo":
-		return rig.With(ctx, rig.Options{VMs: 2, Out: os.Stdout}, demo.Run)
+		return rig.With(ctx, rig.Options{VMs: 2, Slim: true, Out: os.Stdout}, demo.Run)
 	}
 	return errors.New(usage)
 }

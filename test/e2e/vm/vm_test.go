@@ -168,9 +168,14 @@ func usedDisk(s rig.Script) {
 	s.Do(s.Outside, "ssh demo+gpu01@bastion cat note", "written on gpu01")
 }
 
+// gpu02 has reported that Secure Boot is off, so its firmware now gets iPXE.
 func bastionPowerCut(s rig.Script) {
+	s.Nodes[1].Unplug()
+	s.Nodes[1].SetNetboot(true)
+	s.Nodes[1].Plug()
 	s.Must(s.BootBastion(s.Ctx, 2222))
 	s.Eventually(s.Admin, "bastionctl status | grep '2 of 2 nodes ready'")
+	s.Do(s.Admin, "bastionctl node logs gpu02", "loader snponly.efi sent")
 	s.Do(s.Outside, "ssh demo@bastion 'cat note; curl -sS "+rig.OutsideIP+"'", "written on gpu01", "hello")
 	s.Exits(1, s.Outside, "nc -zw2 bastion 2049")
 	s.Do(s.Admin, "systemctl stop nfs-server; bastionctl status; systemctl start nfs-server", "problem: the NFS server is not running")

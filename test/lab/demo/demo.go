@@ -45,7 +45,7 @@ func status(s rig.Script, want ...string) {
 }
 
 func setUp(s rig.Script) {
-	note(s, "/mnt/debian.tar is from `bastionctl image build --output debian.tar`, run once outside the VM")
+	note(s, "/mnt/debian.tar is from `bastionctl image build --output debian.tar`, run once outside the VM, less manuals and drivers that no VM needs")
 	s.SetUp()
 	s.Do(s.Outside, "ssh -p 2222 ops@bastion hostname", "bastion")
 	s.Exits(255, s.Outside, "ssh demo@bastion true", "no node is ready")
@@ -139,8 +139,8 @@ func powerCut(s rig.Script) {
 	}
 	s.Await("ready", "gpu01", "gpu02")
 	status(s, "gpu01 ready v2", "gpu02 ready debian")
-	// The image is over 200 MB. A kernel and an initramfs are under 80.
-	for i, limit := range []int64{80e6, 1e6} {
+	// The image is over 150 MB. A kernel and an initramfs are under 50.
+	for i, limit := range []int64{50e6, 1e6} {
 		received, err := s.Nodes[i].Received(s.Ctx)
 		s.Must(err)
 		note(s, fmt.Sprintf("the switch sent %s %.1f MB", s.Nodes[i].Name, float64(received-before[i])/1e6))

@@ -77,15 +77,16 @@ func (s *Store) SignedLoaders(id Hash) (loaders SignedLoaders, err error) {
 	}
 	read := func(names ...string) []byte {
 		for _, name := range names {
-			if data, err := readBootFile(root, "usr/lib/"+name); err == nil {
+			if data, readErr := readBootFile(root, "usr/lib/"+name); !errors.Is(readErr, fs.ErrNotExist) {
+				err = errors.Join(err, readErr)
 				return data
 			}
 		}
 		return nil
 	}
 	loaders = SignedLoaders{read("shim/shimx64.efi.signed"), read("grub/x86_64-efi-signed/grubnetx64.efi.signed"), read("shim/mmx64.efi.signed", "shim/mmx64.efi")}
-	if loaders.Shim == nil || loaders.GRUB == nil {
-		return SignedLoaders{}, nil
+	if err != nil || loaders.Shim == nil || loaders.GRUB == nil {
+		return SignedLoaders{}, err
 	}
 	return loaders, nil
 }

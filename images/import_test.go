@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	"bastionctl/images/cmdline"
 	"bastionctl/images/kmod"
@@ -281,4 +282,19 @@ func TestAnNVIDIADriverNeedsModulesForTheImagesKernel(t *testing.T) {
 	}
 	files["lib/modules/"+tinyroot.Kernel+"/modules.dep"] += files["lib/modules/5.10.0-host/modules.dep"]
 	add(t, newStore(t), tinyroot.Tar(files))
+}
+
+func FuzzAnyModuleSurvivesTheInitramfs(f *testing.F) {
+	f.Add([]byte("\x7fELF\x02\x01\x01firmware=a"))
+	f.Fuzz(func(t *testing.T, module []byte) {
+		archive := newCPIO()
+		must(t, addFirmware(archive, fstest.MapFS{}, module))
+		archive.add("m.ko", 0, module)
+		microcode, err := microcodeArchive(fstest.MapFS{})
+		must(t, err)
+		packed := archive.finish()
+		if got, _ := findInCPIO(afterCPIO(append(microcode, packed...)), "m.ko"); !bytes.Equal(got, module) {
+			t.Errorf("got %q", got)
+		}
+	})
 }

@@ -1,6 +1,9 @@
 package pxe
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 func TestScriptKeepsArgumentsAsText(t *testing.T) {
 	for _, arg := range []string{"quiet", "console=ttyS0,115200", "bastion=10.20.0.1:7443", "key=a+b/c==", "a#b", "--"} {
@@ -13,4 +16,13 @@ func TestScriptKeepsArgumentsAsText(t *testing.T) {
 			t.Errorf("%q gave the script\n%s", arg, text)
 		}
 	}
+}
+
+func FuzzFileName(f *testing.F) {
+	f.Add("\\EFI//../SNPONLY.efi\xff")
+	f.Fuzz(func(t *testing.T, asked string) {
+		if name := fileName(asked); strings.ContainsFunc(name, unprintable) || strings.Contains(name, `\`) || strings.HasPrefix(name, "/") {
+			t.Errorf("%q means %q", asked, name)
+		}
+	})
 }

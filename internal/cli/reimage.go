@@ -82,11 +82,13 @@ func (a *app) askReimage(ctx context.Context, request api.Reimage) error {
 	if request.Rolling {
 		fmt.Fprintf(a.err, "One node restarts first, then %d at a time.\n", nodes[0].Order.Batch)
 	}
-	return a.ask(ctx, "Home directories are not touched. Go on?")
+	return a.ask(ctx, "The home directories on the bastion are not touched. Go on?")
 }
 
 func losses(n api.Node, request api.Reimage) (lost []string) {
-	if n.Image != "" && n.Image != api.OwnSystem {
+	if n.Image == api.OwnSystem {
+		lost = append(lost, "at its next boot from the network, its own system is lost, with any homes that it keeps on that disk")
+	} else if n.Image != "" {
 		lost = append(lost, "it restarts, and changes to its system are lost")
 	}
 	if n.State == stateRescue {

@@ -48,7 +48,12 @@ func (a *app) askRescue(ctx context.Context, name string) error {
 	if err != nil || len(nodes) != 1 || nodes[0].State == stateRescue || nodes[0].Image == "" {
 		return err
 	}
-	return a.ask(ctx, fmt.Sprintf("This restarts %s, and ends all work there (users: %s). Unless the network comes first in its boot order, it then starts as usual. Go on?", nodes[0].Name, list(nodes[0].Users)))
+	n, others := nodes[0], ""
+	if n.Image == api.OwnSystem {
+		others = "; its own accounts are not listed"
+	}
+	fmt.Fprintf(a.err, "This restarts %s, and ends all work there (users: %s%s; GPUs in use: %d).\n", n.Name, list(n.Users), others, n.GPUs-n.FreeGPUs)
+	return a.ask(ctx, "Unless the network comes first in its boot order, it then starts as usual. Go on?")
 }
 
 // enterRescue runs the system's ssh, with a key that lasts as long as it does.

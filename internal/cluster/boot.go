@@ -16,13 +16,15 @@ type trail struct {
 	at        time.Time
 	client    string // that last asked for an address
 	loader    string // the last
-	loaders   int    // sent since the last kernel
+	repeated  bool   // it was the one before, too
+	loaders   int    // sent since the last initramfs
 	loaderRan bool   // since then
 	kernels   int
 }
 
 // Signed reports whether a node's UEFI is to get shim and GRUB, which Secure Boot
-// needs and which are slower than iPXE. When one leads to no kernel, the other is tried.
+// needs and which are slower than iPXE. When one leads to no boot, the other is tried:
+// after two shims, since firmware that refuses iPXE does not ask again.
 func (c *Cluster) Signed(name string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -30,7 +32,7 @@ func (c *Cluster) Signed(name string) bool {
 	case n == nil:
 		return true
 	case n.trail.loaders > 0 && !n.trail.loaderRan:
-		return n.trail.loader != pxe.ShimLoader
+		return n.trail.loader != pxe.ShimLoader || !n.Unlocked && !n.trail.repeated
 	default:
 		return !n.Unlocked
 	}
@@ -56,13 +58,14 @@ func (c *Cluster) Observe(name string, step pxe.Step, detail string) {
 	}
 	switch detail = plain(detail); step {
 	case pxe.Loader:
+		n.trail.repeated = n.trail.loaders > 0 && n.trail.loader == detail
 		n.trail.loader, detail = detail, "loader "+detail+" sent"
 		n.trail.loaders++
 	case pxe.Kernel:
-		detail, n.trail.loaders, n.trail.loaderRan = "kernel sent", 0, false
+		detail = "kernel sent"
 		n.trail.kernels++
 	case pxe.Initrd:
-		detail = "initramfs sent"
+		detail, n.trail.loaders, n.trail.loaderRan = "initramfs sent", 0, false
 	case pxe.Failed, pxe.Broken:
 		detail = "a boot file could not be sent: " + detail
 	case pxe.Declined:

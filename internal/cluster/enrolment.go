@@ -60,11 +60,11 @@ func (c *Cluster) lostKey(n *node) {
 }
 
 // Apply gives a node with no key its order, or takes its word that it cannot carry it out.
-// One that is wanted for a rescue gets the zero order.
+// The zero order has it restart, into a rescue or back into its own system.
 func (c *Cluster) Apply(a Applicant, report wire.Report) (wire.Order, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if n, err := c.applicant(a); err != nil || n.Rescue != "" {
+	if n, err := c.applicant(a); err != nil || n.Rescue != "" || n.Adopted && !n.OrderOpen() {
 		return wire.Order{}, err
 	}
 	n, err := c.enrolling(a)
@@ -106,9 +106,10 @@ func (c *Cluster) Adopt(expr string, dryRun bool) ([]Status, error) {
 		return c.statuses(selected), err
 	}
 	return c.edit(expr, func(n *Node) (Event, error) {
-		if n.Adopted, n.Order, n.Failure, n.Turn, n.Rescue = true, (wire.Order{}), "", (Turn{}), ""; c.nodes[n.Name].link == nil {
+		if !n.Adopted || c.Now().Sub(c.nodes[n.Name].heard) > wire.Silence {
 			n.Key, n.HostKey = nil, nil // its system may have been installed anew
 		}
+		n.Adopted, n.Order, n.Failure, n.Turn, n.Rescue = true, wire.Order{}, "", Turn{}, ""
 		return c.event(n.Name, "adopted", "it keeps its own system"), nil
 	})
 }

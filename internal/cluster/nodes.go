@@ -18,7 +18,7 @@ func (c *Cluster) Replace(name string, macs []string) (Status, error) {
 		return Status{}, err
 	}
 	changed, err := c.edit(name, func(n *Node) (Event, error) {
-		if c.nodes[n.Name].link != nil && !slices.Equal(n.MACs, macs) {
+		if seen := c.nodes[n.Name]; (seen.link != nil || seen.rescue.alive(c.Now())) && !slices.Equal(n.MACs, macs) {
 			return Event{}, fmt.Errorf("%s is running: switch it off first, or two machines would share its address", n.Name)
 		}
 		event := c.event(n.Name, "replaced", "%s in place of %s", strings.Join(macs, ", "), strings.Join(n.MACs, ", "))

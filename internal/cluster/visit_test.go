@@ -20,7 +20,10 @@ func TestUEFIGetsShimUntilSecureBootIsKnownToBeOff(t *testing.T) {
 	}
 	signed(true, "at first")
 	f.Observe("gpu01", pxe.Loader, "shimx64.efi")
-	signed(false, "after a shim that led nowhere")
+	signed(true, "after one mishap")
+	f.Observe("gpu01", pxe.Loader, "shimx64.efi")
+	f.Observe("gpu01", pxe.Kernel, "")
+	signed(false, "after two shims that led to no initramfs")
 	f.Observe("gpu01", pxe.Loader, "snponly.efi")
 	signed(true, "after iPXE did too")
 	f.must(f.Enrol(f.from("gpu01", 600), keyOf("gpu01")))
@@ -91,6 +94,9 @@ func TestAnAdoptedNodeIsWokenAndConvertedOnlyByItsDisk(t *testing.T) {
 		t.Error("it is taken for a node whose port 22 is ours")
 	}
 	link.Close(true)
+	if again, err := f.Adopt("gpu01", false); err != nil || again[0].Key == nil {
+		t.Errorf("adopting it again cost it its key: %v", err)
+	}
 	f.now = f.now.Add(time.Minute)
 	if n, due := f.step(); !due || n.Name != "gpu01" || n.BootOrder().Number != 0 {
 		t.Errorf("woke %+v", n)
@@ -104,6 +110,9 @@ func TestAnAdoptedNodeIsWokenAndConvertedOnlyByItsDisk(t *testing.T) {
 	_, err = f.Cancel("gpu01")
 	if n := f.node("gpu01"); err != nil || !n.Adopted || !n.Holds(keyOf("gpu01")) || n.BootOrder().Number != 0 {
 		t.Errorf("a cancelled order left %+v, %v", n, err)
+	}
+	if order, err := f.Apply(f.from("gpu01", 600), wire.Report{}); err != nil || order.Number != 0 {
+		t.Errorf("an init that is left over got %+v, %v", order, err)
 	}
 	_, err = f.Order(Reimage{Nodes: "gpu01", Image: "v1", Disk: "S1"})
 	f.must(err, f.Enrol(f.from("gpu01", 600), keyOf("init")))

@@ -111,14 +111,17 @@ func (v *inventory) bootFiles(image images.Hash) (bootFiles, error) {
 	signed, signedErr := v.images.SignedLoaders(image)
 	if manifestErr != nil {
 		return bootFiles{}, manifestErr
-	} else if signedErr != nil {
-		v.log.Warn("the image will not boot under Secure Boot", "error", signedErr)
 	}
-	v.boots[image] = bootFiles{manifest: &images.Manifest{Kernel: manifest.Kernel}, Boot: pxe.Boot{
+	files := bootFiles{manifest: &images.Manifest{Kernel: manifest.Kernel}, Boot: pxe.Boot{
 		Kernel: v.file(nil, manifest.Kernel), Initrd: v.file(v.init, manifest.Initramfs),
 		Shim: v.file(signed.Shim, nil), GRUB: v.file(signed.GRUB, nil), KeyManager: v.file(signed.KeyManager, nil),
 	}}
-	return v.boots[image], nil
+	if signedErr != nil { // importing the image again may mend it
+		v.log.Warn("the image will not boot under Secure Boot", "error", signedErr)
+	} else {
+		v.boots[image] = files
+	}
+	return files, nil
 }
 
 // file unpacks a blob once for all the downloads that overlap, and keeps it no longer.

@@ -17,9 +17,6 @@ import (
 	"bastionctl/internal/wire"
 )
 
-// ErrRescue tells init to restart, so that the network can give it a rescue system.
-var ErrRescue = errors.New("the admin wants a rescue")
-
 // Rescue runs an image from a Dir in RAM, with sshd and nothing else: systemd
 // and udev would assemble arrays and replay journals.
 type Rescue struct {

@@ -27,6 +27,9 @@ const (
 	verdictPatience = 75 * time.Second
 )
 
+// ErrRestart tells init to go through the firmware, which has something else to start now.
+var ErrRestart = errors.New("the bastion wants another system to start")
+
 // bootID stays the same when init tries again.
 var bootID = sync.OnceValue(rand.Text)
 
@@ -103,8 +106,10 @@ func openDisk(ctx context.Context, self wire.Binary, params wire.Params, hardwar
 	order, err := anonymous.apply(ctx, wire.Report{})
 	if err != nil {
 		return nil, err
-	} else if order.Number == 0 {
-		return nil, ErrRescue
+	} else if order.Number == 0 && params.From == wire.FromNetwork {
+		return nil, ErrRestart
+	} else if order.Number == 0 { // a restart would only lead here again
+		return nil, errors.New("the bastion wants it to boot from the network")
 	}
 	if d, err = claim(ctx, hardware, order); err != nil {
 		_, tellErr := anonymous.apply(ctx, wire.Report{Failure: wire.Failure{Order: order.Number, Reason: err.Error()}})
@@ -158,7 +163,7 @@ func (s *Startup) decide(ctx context.Context) error {
 		case wanted, heard = <-s.link.wanted:
 		}
 		if wanted.Rescue {
-			return ErrRescue
+			return ErrRestart
 		}
 		if err := s.change(func(st *state) { st.judgeTrial(ended, wanted.Started) }); err != nil {
 			return err

@@ -49,7 +49,7 @@ func Main() error {
 			err = upgrade.Exec(self)
 		}
 		m.log.Warn("cannot start yet", "error", err)
-		if m.params.Untried() || errors.Is(err, node.ErrRescue) && m.params.From == wire.FromNetwork {
+		if m.params.Untried() || errors.Is(err, node.ErrRestart) {
 			return node.Reset()
 		}
 		time.Sleep(retryPause)

@@ -99,3 +99,12 @@ func TestAnotherDNSServerIsNamedAndStopsNothing(t *testing.T) {
 	s.Eventually(s.Nodes[0].Root(), "getent -s dns ahostsv4 gpu02")
 	s.Do(s.Admin, "! bastionctl status | grep problem && bastionctl doctor", "Nothing is in the way")
 }
+
+// A light node cannot run in RAM, so it starts as one does whose disk comes first.
+func TestARescueRestartsANodeAndIsGivenUpIfThatStartsAsUsual(t *testing.T) {
+	s := newCluster(t)
+	s.Exits(1, s.Admin, "bastionctl node rescue gpu01", "add --yes")
+	s.Exits(1, s.Admin, "bastionctl node rescue gpu01 --yes", "is no longer in rescue")
+	s.Await("ready", "gpu01")
+	s.Check(s.Nodes[0].Starts() == 2 && s.Nodes[1].Starts() == 1, "one restart")
+}

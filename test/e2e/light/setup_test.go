@@ -87,3 +87,8 @@ func TestTheFirewallAndAddressComeBack(t *testing.T) {
 	s.Do(s.Admin, "bastionctl firewall show", "policy drop")
 	s.Eventually(s.Outside, "ssh demo@bastion true")
 }
+
+func TestTheDefaultRoutesInterfaceIsServedWhenToldPlainly(t *testing.T) {
+	s := newLab(t)
+	s.Do(s.Admin, "bastionctl init --lan eth0 --wan eth1 --address 10.20.0.1/24 --lan-has-default-route && cat /etc/bastion/bastion.toml", "\nlan_has_default_route = true")
+}

@@ -39,7 +39,7 @@ func TestHardware(t *testing.T) {
 		t.Run("Secure Boot", lane(s,
 			step{"a stranger lists its parts", inventory},
 			step{"half a RAID is written only when named", halfARAID},
-			step{"the disks change places", swappedDisks},
+			step{"the disks change places, on a new board", swappedDisks},
 		))
 	})
 }
@@ -116,6 +116,12 @@ func adoption(s rig.Script) {
 	s.Exits(2, s.Admin, there+"<<<'runuser -u bob ls /cluster/home'", "Permission denied")
 	s.Do(s.Admin, "test -e ~alice/shared && bastionctl exec old -- systemctl is-enabled bastion-agent bastion-sshd")
 	s.Exits(1, s.Admin, "bastionctl reimage old --image debian --yes", "runs a system of its own")
+	s.Do(s.Outside, "ssh alice+old@bastion tmux new -d sleep 1h")
+	s.Do(s.Admin, "bastionctl user disable alice; bastionctl exec old -- '! pgrep -x sleep'")
+	// It has no network boot, so this only restarts it.
+	s.Exits(1, s.Admin, "bastionctl node rescue old --image tools --yes", "is no longer in rescue")
+	s.Await("ready", "old")
+	s.Do(s.Outside, "ssh demo+old@bastion cat work", "thesis")
 	s.Check(s.Do(s.Admin, own) == before, "the machine's own set-up, and the way in, to be as they were")
 }
 
@@ -152,10 +158,11 @@ func swappedDisks(s rig.Script) {
 	n := s.Nodes[1]
 	untouched := watchDisks(s, n, left)
 	n.Unplug()
-	n.Drives = []rig.Drive{right, left}
+	n.MAC, n.Drives = "52:54:00:00:77:77", []rig.Drive{right, left}
 	n.SetNetboot(false)
 	s.Await("down", "gpu02")
 	n.Plug()
+	s.Do(s.Admin, "bastionctl node replace gpu02 --mac "+n.MAC)
 	s.Await("ready", "gpu02")
 	s.Do(s.Outside, "ssh demo+gpu02@bastion 'cat /proc/cmdline; lsblk -sno SERIAL,LOG-SEC $(findmnt -vno SOURCE /scratch)'", "bastion.from=disk", right.Serial, "4096")
 	untouched()

@@ -49,20 +49,20 @@ func afterCPIO(data []byte) []byte {
 	return data
 }
 
-// findInCPIO returns a file of an archive that this type made.
-func findInCPIO(archive []byte, name string) ([]byte, bool) {
+// findInCPIO returns a file of an archive that this type made, or nil.
+func findInCPIO(archive []byte, name string) []byte {
 	const headerSize, sizeField = 110, 54
 	aligned := func(n int) int { return n + -n&3 }
 	at := bytes.Index(archive, fmt.Appendf(nil, "%08x%08x%s\x00", len(name)+1, 0, name)) + 16 - headerSize
 	if at < 0 {
-		return nil, false
+		return nil
 	}
 	size, err := strconv.ParseUint(string(archive[at+sizeField:][:8]), 16, 32)
 	start := aligned(at + headerSize + len(name) + 1)
 	if err != nil || start+int(size) > len(archive) {
-		return nil, false
+		return nil
 	}
-	return archive[start:][:size], true
+	return archive[start:][:size]
 }
 
 func (c *cpio) finish() []byte {

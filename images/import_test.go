@@ -293,7 +293,7 @@ func FuzzAnyModuleSurvivesTheInitramfs(f *testing.F) {
 		microcode, err := microcodeArchive(fstest.MapFS{})
 		must(t, err)
 		packed := archive.finish()
-		if got, _ := findInCPIO(afterCPIO(append(microcode, packed...)), "m.ko"); !bytes.Equal(got, module) {
+		if got := findInCPIO(afterCPIO(append(microcode, packed...)), "m.ko"); !bytes.Equal(got, module) {
 			t.Errorf("got %q", got)
 		}
 	})

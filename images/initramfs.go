@@ -102,7 +102,7 @@ func (s *Store) BootDrivers(id Hash) (kmod.Index, error) {
 	if err != nil {
 		return nil, err
 	}
-	packed, _ := findInCPIO(archive, kmod.IndexPath) // without it, there is no JSON
+	packed := findInCPIO(archive, kmod.IndexPath) // without it, there is no JSON
 	return index, json.Unmarshal(packed, &index)
 }
 

@@ -104,11 +104,12 @@ func openDisk(ctx context.Context, self wire.Binary, params wire.Params, hardwar
 		return nil, err
 	}
 	order, err := anonymous.apply(ctx, wire.Report{})
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
-	} else if order.Number == 0 && params.From == wire.FromNetwork {
+	case order.Number == 0 && params.From == wire.FromNetwork:
 		return nil, ErrRestart
-	} else if order.Number == 0 { // a restart would only lead here again
+	case order.Number == 0: // a restart would only lead here again
 		return nil, errors.New("the bastion wants it to boot from the network")
 	}
 	if d, err = claim(ctx, hardware, order); err != nil {

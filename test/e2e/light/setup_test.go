@@ -47,7 +47,7 @@ func TestABuiltImageGoesToTheDaemon(t *testing.T) {
 	s.Do(s.Admin, `cat >/usr/sbin/debootstrap <<'END'
 #!/bin/bash -e
 set -- "${@: -3}"; root=$2
-mkdir -p $root/proc $root/etc/apt $root/bin; tar -C $root -xf /mnt/tiny.tar; cp /bin/true $root/bin/apt-get
+mkdir -p $root/proc $root/etc/apt $root/bin; tar -C $root -xf /mnt/tiny.tar; cp /bin/true $root/bin/apt-get; cp /bin/true $root/bin/sed
 cp --parents /bin/sh /bin/rm /bin/chmod $(ldd /bin/sh | grep -o '/[^ ]*') $root
 END
 chmod +x /usr/sbin/debootstrap`)

@@ -71,9 +71,10 @@ func (c *Cluster) Apply(a Applicant, report wire.Report) (wire.Order, error) {
 	if err != nil {
 		return wire.Order{}, err
 	}
-	c.tellLog(n, clean(report).Log)
+	report = clean(report)
+	c.tellLog(n, report.Log)
 	c.sign(n, "enrolling", "preparing its disk")
-	return n.Order, c.settle(n, wire.Report{Failure: clean(report).Failure})
+	return n.Order, c.settle(n, wire.Report{Failure: report.Failure})
 }
 
 // Enrol binds a key to the applicant's node.

@@ -97,12 +97,19 @@ func (d *daemon) admitLogin(ctx context.Context, admission api.Admission) (route
 	if err != nil {
 		return route, err
 	}
+	return d.route(to, func(ca ssh.Signer, source netip.Addr, now time.Time) ([]byte, error) {
+		return sshproxy.Certify(ca, admission.ProxyKey, user.Name, grant, source, now)
+	})
+}
+
+// route returns the way to a node's sshd, with a certificate that is good from the bastion.
+func (d *daemon) route(to cluster.Destination, certify func(ca ssh.Signer, source netip.Addr, now time.Time) ([]byte, error)) (route api.Route, err error) {
 	hostKey, keyErr := ssh.NewPublicKey(to.HostKey)
 	ca, caErr := ssh.NewSignerFromKey(d.userCA)
 	if err := errors.Join(keyErr, caErr); err != nil {
 		return route, err
 	}
 	route = api.Route{Node: to.Node, Address: to.Address, HostKey: hostKey.Marshal(), Notice: to.Notice}
-	route.Certificate, err = sshproxy.Certify(ca, admission.ProxyKey, user.Name, grant, d.cfg.Network.Address.Addr(), time.Now())
+	route.Certificate, err = certify(ca, d.cfg.Network.Address.Addr(), time.Now())
 	return route, err
 }

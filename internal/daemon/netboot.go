@@ -107,11 +107,11 @@ func (v *inventory) bootFiles(image images.Hash) (bootFiles, error) {
 	if files, ok := v.boots[image]; ok {
 		return files, nil
 	}
-	manifest, manifestErr := v.images.Manifest(image)
-	signed, signedErr := v.images.SignedLoaders(image)
-	if manifestErr != nil {
-		return bootFiles{}, manifestErr
+	manifest, err := v.images.Manifest(image)
+	if err != nil {
+		return bootFiles{}, err
 	}
+	signed, signedErr := v.images.SignedLoaders(image)
 	files := bootFiles{manifest: &images.Manifest{Kernel: manifest.Kernel}, Boot: pxe.Boot{
 		Kernel: v.file(nil, manifest.Kernel), Initrd: v.file(v.init, manifest.Initramfs),
 		Shim: v.file(signed.Shim, nil), GRUB: v.file(signed.GRUB, nil), KeyManager: v.file(signed.KeyManager, nil),

@@ -3,7 +3,6 @@ package daemon
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/netip"
@@ -12,6 +11,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"bastionctl/internal/api"
+	"bastionctl/internal/cluster"
 	"bastionctl/internal/keys"
 	"bastionctl/internal/sshproxy"
 	"bastionctl/internal/wire"
@@ -53,17 +53,11 @@ func (d *daemon) rescueLogin(_ context.Context, request api.RescueLogin) (route 
 	if n.Rescue == "" {
 		return route, fmt.Errorf("%s is no longer in rescue: if it started from its disk, put the network first in its boot order", n.Name)
 	}
-	route = api.Route{Node: n.Name, Address: netip.AddrPortFrom(n.IP, 22), Notice: string(n.State) + ": " + cmp.Or(n.Cause, n.Detail)}
-	_, key := d.cluster.RescueKeys(n.Name)
-	if key == nil {
-		return route, nil
+	to := cluster.Destination{Node: n.Name, Address: netip.AddrPortFrom(n.IP, 22), Notice: string(n.State) + ": " + cmp.Or(n.Cause, n.Detail)}
+	if _, to.HostKey = d.cluster.RescueKeys(n.Name); to.HostKey == nil {
+		return api.Route{Node: to.Node, Address: to.Address, Notice: to.Notice}, nil
 	}
-	hostKey, keyErr := ssh.NewPublicKey(key)
-	ca, caErr := ssh.NewSignerFromKey(d.userCA)
-	if err := errors.Join(keyErr, caErr); err != nil {
-		return route, err
-	}
-	route.HostKey = hostKey.Marshal()
-	route.Certificate, err = sshproxy.CertifyRoot(ca, request.Key, d.cfg.Network.Address.Addr(), time.Now())
-	return route, err
+	return d.route(to, func(ca ssh.Signer, source netip.Addr, now time.Time) ([]byte, error) {
+		return sshproxy.CertifyRoot(ca, request.Key, source, now)
+	})
 }

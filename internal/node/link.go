@@ -53,15 +53,13 @@ func startLink(ctx context.Context, d *data, stage wire.Stage, log *slog.Logger)
 	var running sync.WaitGroup
 	etag := d.self.ETag
 	running.Go(func() { l.keepUp(ctx, etag) })
-	adopted := d.state.Adopted
-	running.Go(func() {
-		if adopted {
-			return
-		}
-		if err := l.peers.serve(ctx); err != nil {
-			log.Warn("no peer can fetch from this node", "error", err)
-		}
-	})
+	if !d.state.Adopted {
+		running.Go(func() {
+			if err := l.peers.serve(ctx); err != nil {
+				log.Warn("no peer can fetch from this node", "error", err)
+			}
+		})
+	}
 	l.close = func() {
 		cancel()
 		running.Wait()

@@ -3,6 +3,7 @@ package initrd
 import (
 	"context"
 	"errors"
+	"net"
 	"os/signal"
 	"time"
 
@@ -77,7 +78,7 @@ func (m *machine) enterRescue(ctx context.Context, r *node.Rescue) error {
 	const loopback = 1
 	if err := errors.Join(
 		mount("devpts", "/dev/pts", "devpts", 0, "gid=5,mode=620"), mount("tmpfs", "/run", "tmpfs", 0, "mode=755"),
-		unix.Symlink("/proc/self/fd", "/dev/fd"), netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: loopback}}),
+		unix.Symlink("/proc/self/fd", "/dev/fd"), netlink.LinkSetUp(linkOf(net.Interface{Index: loopback})),
 	); err != nil {
 		return err
 	}
